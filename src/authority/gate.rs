@@ -1,0 +1,80 @@
+//! Lets through only the installs that the store's scheme allows.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::{Authority, Grant, Scheme, Vouch, signed};
+use crate::fence::{Proof, Source};
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) enum Gate {
+    Local,
+    Signed,
+    Outside(Arc<dyn Authority>),
+    /// An administrative open.
+    Shut,
+}
+
+pub(crate) enum Passage {
+    /// The install can be queued.
+    Clear(Source),
+    /// The authority has to be asked first, which may take any time.
+    Ask(Inquiry),
+}
+
+pub(crate) struct Inquiry {
+    authority: Arc<dyn Authority>,
+    grant: Grant,
+}
+
+impl Gate {
+    /// `None` fits any store.
+    pub(crate) fn scheme(&self) -> Option<Scheme> {
+        match self {
+            Self::Local => Some(Scheme::Local),
+            Self::Signed => Some(Scheme::Signed),
+            Self::Outside(authority) => Some(Scheme::Outside(authority.name().into())),
+            Self::Shut => None,
+        }
+    }
+
+    /// Without a grant, the claimant asks the store's own counter for a generation.
+    pub(crate) fn pass(&self, grant: Option<Grant>) -> Result<Passage> {
+        let cause = match (self, grant) {
+            (Self::Local, None) => return Ok(Passage::Clear(Source::Next)),
+            (Self::Signed, Some(grant)) => match signed::signer_of(&grant) {
+                Some(key) => {
+                    let source = Source::Grant(grant.0.credential(), Proof::SignedBy(key));
+                    return Ok(Passage::Clear(source));
+                }
+                None => "the grant has no valid signature",
+            },
+            (Self::Outside(authority), Some(grant)) => {
+                return Ok(Passage::Ask(Inquiry { authority: authority.clone(), grant }));
+            }
+            (Self::Local, Some(_)) => "this store's authority is local, and it takes no grants",
+            (Self::Signed | Self::Outside(_), None) => {
+                "this store's generations come from an outside authority: install a grant"
+            }
+            (Self::Shut, _) => "an administrative open admits no install",
+        };
+        Err(Error::not_authorized(cause))
+    }
+}
+
+impl Inquiry {
+    /// The grant as it stands before anyone is asked: good only as a retry.
+    pub(crate) fn unvouched(&self) -> Source {
+        Source::Grant(self.grant.0.credential(), Proof::Unvouched)
+    }
+
+    pub(crate) fn ask(&self) -> Result<Source> {
+        match catch_unwind(AssertUnwindSafe(|| self.authority.vouch(&self.grant))) {
+            Ok(Vouch::Yes) => Ok(Source::Grant(self.grant.0.credential(), Proof::Vouched)),
+            Ok(Vouch::No(cause)) => Err(Error::not_authorized(cause)),
+            Ok(Vouch::Unavailable(cause)) => Err(Error::unavailable(cause)),
+            Err(_) => Err(Error::unavailable("the authority panicked")),
+        }
+    }
+}

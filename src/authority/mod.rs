@@ -1,0 +1,14 @@
+//! Who may install. All of this runs before the queue, so no write ever waits for it.
+
+mod entropy;
+mod gate;
+mod grant;
+mod scheme;
+mod signed;
+
+pub use grant::{Authority, Grant, Vouch};
+pub use scheme::Scheme;
+pub use signed::{PublicKey, Signer};
+
+pub(crate) use entropy::{Entropy, OsEntropy};
+pub(crate) use gate::{Gate, Inquiry, Passage};

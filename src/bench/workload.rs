@@ -1,0 +1,258 @@
+//! Writers, readers, takeovers and stale writers, all at once.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::{Args, Parser};
+use fastrand::Rng;
+use serde::Serialize;
+
+use super::measure::{Latencies, Measure};
+use crate::{Batch, Claim, Error, Owner, Pending, Result, Store, Takeover, limits};
+
+const KEY_BYTES: usize = 24;
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub(crate) struct Workload {
+    /// How long to measure
+    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    pub(crate) duration: Duration,
+    /// Writing threads
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub(crate) threads: usize,
+    /// Commits that each thread keeps in flight; with 1 it blocks on each
+    #[arg(long, default_value_t = 1024, value_name = "N")]
+    pub(crate) in_flight: usize,
+    /// Scopes that the commits are spread over, each with its owner
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub(crate) scopes: usize,
+    /// Bytes in a value; keys are 24 random bytes
+    #[arg(long, default_value_t = 100, value_name = "BYTES")]
+    pub(crate) value_size: usize,
+    /// Puts in a commit
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    pub(crate) batch_size: usize,
+    /// Give each commit an operation id
+    #[arg(long)]
+    pub(crate) op_ids: bool,
+    /// The share of operations that read a key written earlier
+    #[arg(long, default_value_t = 0, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(..=100))]
+    pub(crate) reads: u8,
+    /// Takeovers a second, of a scope beside the writers'
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub(crate) takeovers: u32,
+    /// Threads that keep writing as a replaced owner
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    pub(crate) stale_writers: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Report {
+    pub(crate) writes: Measure,
+    pub(crate) reads: Measure,
+    pub(crate) takeovers: Measure,
+    pub(crate) stale_writes: Measure,
+    pub(crate) commits_per_sync: f64,
+}
+
+#[derive(Default)]
+struct Timings {
+    writes: Latencies,
+    reads: Latencies,
+    takeovers: Latencies,
+    stale_writes: Latencies,
+}
+
+type Role<'a> = Box<dyn FnOnce(&AtomicBool, &mut Timings) -> Result<()> + Send + 'a>;
+
+impl Default for Workload {
+    fn default() -> Self {
+        #[derive(Parser)]
+        struct Defaults {
+            #[command(flatten)]
+            workload: Workload,
+        }
+        Defaults::parse_from(["bench"]).workload
+    }
+}
+
+impl Workload {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.duration.is_zero()
+            || [self.threads, self.in_flight, self.scopes, self.batch_size].contains(&0)
+        {
+            return Err(Error::invalid(
+                "duration, threads, in-flight, scopes and batch-size must be above 0",
+            ));
+        }
+        limits::at_most(self.threads.saturating_add(self.stale_writers), 4096, "threads")?;
+        limits::at_most(self.value_size, limits::VALUE_BYTES, "bytes in a value")?;
+        let bytes = self.batch_size.saturating_mul(KEY_BYTES + self.value_size);
+        limits::at_most(bytes, limits::BATCH_BYTES, "bytes in a batch")
+    }
+
+    /// `progress` is told the time that has passed.
+    pub(crate) fn run(&self, store: &Store, progress: impl Fn(Duration)) -> Result<Report> {
+        let owners = &take_over_all(store, self.scopes)?;
+        let replaced = &store.take_over("bench-contested", "bench")?;
+        store.take_over("bench-contested", "bench")?;
+
+        let mut roles: Vec<Role> = Vec::new();
+        for _ in 0..self.threads {
+            roles.push(Box::new(|stop, timings| self.write_and_read(owners, stop, timings)));
+        }
+        for _ in 0..self.stale_writers {
+            roles.push(Box::new(|stop, timings| write_stale(replaced, stop, timings)));
+        }
+        if self.takeovers > 0 {
+            roles.push(Box::new(|stop, timings| self.take_over(store, stop, timings)));
+        }
+
+        let before = store.stats()?.counters;
+        let (timings, elapsed) = self.play(roles, progress)?;
+        let after = store.stats()?.counters;
+        Ok(Report {
+            writes: timings.writes.over(elapsed),
+            reads: timings.reads.over(elapsed),
+            takeovers: timings.takeovers.over(elapsed),
+            stale_writes: timings.stale_writes.over(elapsed),
+            commits_per_sync: (after.commits - before.commits) as f64
+                / (after.groups - before.groups).max(1) as f64,
+        })
+    }
+
+    fn play(&self, roles: Vec<Role>, progress: impl Fn(Duration)) -> Result<(Timings, Duration)> {
+        let (stop, began) = (&AtomicBool::new(false), Instant::now());
+        thread::scope(|scope| {
+            let start = |role: Role<'_>| {
+                let mut timings = Timings::default();
+                role(stop, &mut timings)
+                    .inspect_err(|_| stop.store(true, Relaxed))
+                    .map(|()| timings)
+            };
+            let threads: Vec<_> =
+                roles.into_iter().map(|role| scope.spawn(move || start(role))).collect();
+            while let Some(left) =
+                self.duration.checked_sub(began.elapsed()).filter(|_| !stop.load(Relaxed))
+            {
+                progress(began.elapsed());
+                thread::sleep(left.min(Duration::from_millis(100)));
+            }
+            stop.store(true, Relaxed);
+
+            let mut all = Timings::default();
+            for thread in threads {
+                let one = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                all.writes.merge(&one.writes);
+                all.reads.merge(&one.reads);
+                all.takeovers.merge(&one.takeovers);
+                all.stale_writes.merge(&one.stale_writes);
+            }
+            Ok((all, began.elapsed()))
+        })
+    }
+
+    fn write_and_read(
+        &self,
+        owners: &[Owner],
+        stop: &AtomicBool,
+        timings: &mut Timings,
+    ) -> Result<()> {
+        let mut rng = Rng::new();
+        let (first, mut commits) = (rng.u64(..u64::MAX / 2), 0);
+        let mut value = vec![0; self.value_size];
+        let mut in_flight = VecDeque::<(Instant, Pending)>::new();
+        // A commit's number gives its owner and keys, so a reader can find them again.
+        let commit = |number| {
+            let mut keys = Rng::with_seed(first + number);
+            (
+                &owners[keys.usize(..owners.len())],
+                std::iter::repeat_with(move || random_key(&mut keys)),
+            )
+        };
+
+        while !stop.load(Relaxed) {
+            let started = Instant::now();
+            if commits > 0 && rng.u8(..100) < self.reads {
+                let (owner, keys) = commit(rng.u64(..commits));
+                keys.take(1).try_for_each(|key| owner.get(key).map(drop))?;
+                timings.reads.record_since(started);
+                continue;
+            }
+            let ((owner, keys), mut batch) = (commit(commits), Batch::new());
+            for key in keys.take(self.batch_size) {
+                rng.fill(&mut value);
+                batch.put(key, &value);
+            }
+            if self.op_ids {
+                batch.op_id(format!("{:016x}", rng.u64(..)));
+            }
+            commits += 1;
+
+            if self.in_flight == 1 {
+                owner.write(batch)?;
+                timings.writes.record_since(started);
+                continue;
+            }
+            in_flight.push_back((started, owner.submit(batch)));
+            finish_oldest(&mut in_flight, self.in_flight - 1, &mut timings.writes)?;
+        }
+        finish_oldest(&mut in_flight, 0, &mut timings.writes)
+    }
+
+    fn take_over(&self, store: &Store, stop: &AtomicBool, timings: &mut Timings) -> Result<()> {
+        let interval = Duration::from_secs(1) / self.takeovers;
+        while !stop.load(Relaxed) {
+            let started = Instant::now();
+            store.take_over("bench-contested", "bench")?;
+            timings.takeovers.record_since(started);
+            thread::sleep(interval.saturating_sub(started.elapsed()));
+        }
+        Ok(())
+    }
+}
+
+fn finish_oldest(
+    in_flight: &mut VecDeque<(Instant, Pending)>,
+    keep: usize,
+    latencies: &mut Latencies,
+) -> Result<()> {
+    for (started, pending) in in_flight.drain(..in_flight.len().saturating_sub(keep)) {
+        pending.wait()?;
+        latencies.record_since(started);
+    }
+    Ok(())
+}
+
+fn write_stale(replaced: &Owner, stop: &AtomicBool, timings: &mut Timings) -> Result<()> {
+    while !stop.load(Relaxed) {
+        let started = Instant::now();
+        match replaced.put("late", "write") {
+            Err(Error::Stale { .. }) => timings.stale_writes.record_since(started),
+            Err(error) => return Err(error),
+            Ok(_) => return Err(Error::conflict("a stale write committed; this is a bug")),
+        }
+    }
+    Ok(())
+}
+
+fn take_over_all(store: &Store, scopes: usize) -> Result<Vec<Owner>> {
+    let mut owners = Vec::new();
+    for first in (0..scopes).step_by(4096) {
+        let claims =
+            (first..scopes.min(first + 4096)).map(|n| Claim::new(&format!("bench-{n}"), "bench"));
+        let pending = claims.map(|claim| Ok(store.submit_takeover(Takeover::claim(&claim?))));
+        for pending in pending.collect::<Result<Vec<_>>>()? {
+            owners.push(pending.wait()?);
+        }
+    }
+    Ok(owners)
+}
+
+fn random_key(rng: &mut Rng) -> [u8; KEY_BYTES] {
+    let mut key = [0; KEY_BYTES];
+    rng.fill(&mut key);
+    key
+}

@@ -1,0 +1,110 @@
+//! `apply`: one batch a line in, one answer a line out.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use serde::Serialize;
+
+use super::target::Target;
+use super::{Done, Output, Stop, exit};
+use crate::wire::{JsonBatch, Request, Written};
+use crate::{Error, Receipt, Result, Token, limits};
+
+/// Room for the largest batch in base64, and its punctuation.
+const LINE_BYTES: usize = 2 * limits::BATCH_BYTES;
+const LINES_IN_FLIGHT: usize = 1024;
+
+#[derive(Serialize)]
+struct Answer {
+    #[serde(flatten)]
+    written: Written,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u64>,
+}
+
+pub(super) fn run(target: &Target, token: Token, stop_on_error: bool, out: &mut Output) -> Done {
+    let mut lines =
+        Lines { input: BufReader::with_capacity(1 << 20, io::stdin().lock()), number: 0 };
+    let mut first_failure = None;
+    loop {
+        let (numbers, batches): (Vec<_>, Vec<_>) = lines.next_run()?.into_iter().unzip();
+        if numbers.is_empty() {
+            return first_failure.map_or(Ok(()), |status| Err(Stop::Status(status)));
+        }
+        let broken = stop_on_error && first_failure.is_some();
+        let results = match broken {
+            true => vec![Err(Error::PipelineBroken); numbers.len()],
+            false => commit(target, &token, batches, stop_on_error)?,
+        };
+        first_failure =
+            first_failure.or(results.iter().find_map(|it| it.as_ref().err()).map(exit::status));
+
+        let printed = numbers.iter().zip(results).try_for_each(|(&number, result)| {
+            out.json(&Answer { line: result.is_err().then_some(number), written: result.into() })
+        });
+        match printed.and_then(|()| out.flush()) {
+            // Elsewhere that is no failure, but here the rest of the input goes unapplied.
+            Err(Stop::ClosedPipe) => {
+                exit::note(&format!(
+                    "nobody reads the answers; stopping after line {}",
+                    lines.number
+                ));
+                return Err(Stop::Status(1));
+            }
+            printed => printed?,
+        }
+    }
+}
+
+/// Commits the well-formed batches together, and returns an answer for every line.
+fn commit(
+    target: &Target,
+    token: &Token,
+    lines: Vec<Result<JsonBatch>>,
+    stop_on_error: bool,
+) -> Result<Vec<Result<Receipt>>> {
+    let (mut batches, mut flaws, mut hole) = (Vec::new(), Vec::new(), false);
+    for line in lines {
+        let line = if hole { Err(Error::PipelineBroken) } else { line };
+        hole = stop_on_error && line.is_err();
+        flaws.push(line.map(|batch| batches.push(batch)).err());
+    }
+    let count = batches.len();
+    let request = Request::Write { token: token.clone(), batches, stop_on_error };
+    let mut written = target.execute(request)?.into_written(count)?.into_iter();
+    Ok(flaws.into_iter().filter_map(|flaw| flaw.map(Err).or_else(|| written.next())).collect())
+}
+
+struct Lines<R> {
+    input: BufReader<R>,
+    number: u64,
+}
+
+impl<R: Read> Lines<R> {
+    /// Waits for one line, and takes with it those that have arrived already. They share their
+    /// syncs, and a sender who waits for each answer still gets it at once. Empty at the end.
+    fn next_run(&mut self) -> Result<Vec<(u64, Result<JsonBatch>)>> {
+        let mut run = Vec::new();
+        while run.is_empty()
+            || (run.len() < LINES_IN_FLIGHT && self.input.buffer().contains(&b'\n'))
+        {
+            let Some(line) = self.read_line().map_err(Error::io("standard input"))? else { break };
+            self.number += 1;
+            let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            let fits = limits::at_most(line.len(), LINE_BYTES, "bytes in a line");
+            if fits.is_err() || !content.is_empty() {
+                run.push((self.number, fits.and_then(|()| JsonBatch::parse(content))));
+            }
+        }
+        Ok(run)
+    }
+
+    /// Of an over-long line, only enough is kept to tell that it is one.
+    fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        (&mut self.input).take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)?;
+        if line.len() > LINE_BYTES && !line.ends_with(b"\n") {
+            self.input.skip_until(b'\n')?;
+        }
+        Ok(Some(line).filter(|line| !line.is_empty()))
+    }
+}

@@ -1,0 +1,79 @@
+//! `bench`: the flags of a workload, and its report.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Done, Output};
+use crate::bench::{Measure, Workload, device_limit};
+use crate::{Error, Result, Store};
+
+#[derive(Args)]
+pub(super) struct Bench {
+    /// A directory on the disk to measure; the store is made in it, and removed afterwards
+    #[arg(long, default_value = ".")]
+    dir: PathBuf,
+    #[command(flatten)]
+    workload: Workload,
+}
+
+impl Bench {
+    pub(super) fn run(self, out: &mut Output) -> Done {
+        let Self { dir, workload } = self;
+        workload.check()?;
+        let scratch = scratch(&dir)?;
+        let bar = progress_bar(workload.duration.as_millis() as u64);
+
+        bar.set_message("the device");
+        let device = device_limit(scratch.path(), workload.duration.min(Duration::from_secs(1)))?;
+        bar.set_message("the store");
+        let store = Store::create(scratch.path().join("store"))?;
+        let report =
+            workload.run(&store, |elapsed| bar.set_position(elapsed.as_millis() as u64))?;
+        store.close()?;
+        bar.finish_and_clear();
+
+        if out.as_json {
+            return out.json(&json!({ "workload": workload, "device": device, "store": report }));
+        }
+        out.line(format_args!(
+            "{:<22}{:>12}{:>12}{:>12}{:>12}",
+            "", "a second", "p50", "p99", "p99.9"
+        ))?;
+        for (name, measure) in [
+            ("durable commits", &report.writes),
+            ("fenced reads", &report.reads),
+            ("takeovers", &report.takeovers),
+            ("refused stale writes", &report.stale_writes),
+            ("device: write + sync", &device),
+        ] {
+            if measure.count > 0 {
+                out.line(row(name, measure))?;
+            }
+        }
+        out.line(format_args!("{:.1} commits shared each sync", report.commits_per_sync))
+    }
+}
+
+fn row(name: &str, measure: &Measure) -> String {
+    let [p50, p99, p999] = [measure.p50_micros, measure.p99_micros, measure.p999_micros]
+        .map(|micros| format!("{:.1?}", Duration::from_secs_f64(micros / 1e6)));
+    format!(
+        "{name:<22}{:>12}{p50:>12}{p99:>12}{p999:>12}",
+        HumanCount(measure.per_second).to_string()
+    )
+}
+
+/// Drawn only on a terminal.
+pub(super) fn progress_bar(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {msg}");
+    ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+pub(super) fn scratch(parent: &Path) -> Result<TempDir> {
+    TempDir::with_prefix_in("fencekv-", parent).map_err(Error::io(parent))
+}

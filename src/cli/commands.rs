@@ -1,0 +1,184 @@
+//! Commands to an open store: each becomes a request, and its replies are printed.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::Duration;
+
+use super::args::{
+    Aimed, Claimant, Globals, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs,
+};
+use super::target::Target;
+use super::{Done, Output, Stop, apply, exit::note, files};
+use crate::wire::{Bounds, Check, JsonBatch, Key, Op, Operation, Reply, Request, Terms, Value};
+use crate::{Claim, Error, Result};
+
+pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) -> Done {
+    let reads_batches = matches!(command, StoreCommand::Apply { .. });
+    // Malformed input is refused before the store is touched.
+    let request = request(command, globals)?;
+    let target = Target::open(globals)?;
+    if target.is_directory() && is_about_a_lease(&request) {
+        note(
+            "leases run only while the store is open, and each command on a directory gives a \
+             held lease its full time again; use one long-lived opener",
+        );
+    }
+    let done = match request {
+        Request::Write { token, stop_on_error, .. } if reads_batches => {
+            apply::run(&target, token, stop_on_error, out)
+        }
+        request => converse(&target, request, out),
+    };
+    done.and(out.flush()).and(target.close().map_err(Stop::from))
+}
+
+fn is_about_a_lease(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Renew { .. } | Request::TakeOver { terms: Terms { if_free: true, .. }, .. }
+    )
+}
+
+fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
+    let take_over = |Claimant { scope, holder }, terms| {
+        Ok::<_, Error>(Request::TakeOver { claim: Claim::new(&scope, &holder)?, terms })
+    };
+    Ok(match command {
+        StoreCommand::TakeOver { claimant, seen } => {
+            take_over(claimant, Terms { if_unmoved: seen.seen(), ..Terms::default() })?
+        }
+        StoreCommand::Acquire { claimant, ttl, wait, timeout } => {
+            let wait = timeout.unwrap_or(if wait { Duration::MAX } else { Duration::ZERO });
+            take_over(claimant, Terms::lease(ttl, wait))?
+        }
+        StoreCommand::Install { grant } => {
+            let grant = if grant == "-" { files::read_text("-".as_ref())? } else { grant };
+            Request::Install { grant: grant.parse()?, terms: Terms::default() }
+        }
+        StoreCommand::Renew(at) => Request::Renew { token: globals.token(&at.scope)? },
+        StoreCommand::Release(at) => Request::Release { token: globals.token(&at.scope)? },
+
+        StoreCommand::Put { write: args, value, file, if_absent } => {
+            let value = match file {
+                Some(file) => files::read_value(&file)?,
+                None => value.unwrap_or_default().into_vec(),
+            };
+            write(args, if_absent, |key| Op::Put { key, value: Value(value) }, globals)?
+        }
+        StoreCommand::Delete(args) => write(args, false, |key| Op::Delete { key }, globals)?,
+        StoreCommand::Apply { at, stop_on_error } => {
+            Request::Write { token: globals.token(&at.scope)?, batches: Vec::new(), stop_on_error }
+        }
+        StoreCommand::Outcome { at, op_id, since } => {
+            Request::Outcome { token: globals.token(&at.scope)?, op_id, since }
+        }
+
+        StoreCommand::Get { at, key } => {
+            Request::Get { reader: globals.reader(at.scope)?, keys: vec![Key(key.into_vec())] }
+        }
+        StoreCommand::Scan(ScanArgs { scope, prefix, start, end, reverse, limit }) => {
+            let [prefix, start, end] = [prefix, start, end].map(|key| key.map(OsString::into_vec));
+            let bounds = Bounds::new(prefix, start, end);
+            Request::Scan { reader: globals.reader(scope)?, bounds, reverse, limit }
+        }
+        StoreCommand::Sequence { at, stream } => {
+            Request::Sequence { reader: globals.reader(at.scope)?, stream }
+        }
+        StoreCommand::Effects(at) => {
+            Request::Effects { reader: globals.reader(at.scope)?, after: None }
+        }
+
+        StoreCommand::Scope(command) => scope_request(command),
+        StoreCommand::Keys(KeysCommand::List) => Request::Keys,
+        StoreCommand::Keys(KeysCommand::Add { file }) => {
+            Request::AddKey { key: files::public_key(&file)? }
+        }
+        StoreCommand::Keys(KeysCommand::Remove { file }) => {
+            Request::RemoveKey { key: files::public_key(&file)? }
+        }
+        StoreCommand::Stats => Request::Stats,
+        StoreCommand::Compact => Request::Compact,
+        StoreCommand::Backup { dest } => Request::Backup { to: dest },
+    })
+}
+
+fn scope_request(command: ScopeCommand) -> Request {
+    let operate = |operation, Aimed { scope, seen, .. }| Request::Operate {
+        operation,
+        scope,
+        seen: seen.seen(),
+    };
+    match command {
+        ScopeCommand::List => Request::Scopes { after: None },
+        ScopeCommand::Show(at) => Request::Scope { scope: at.scope },
+        ScopeCommand::History(at) => Request::History { scope: at.scope },
+        ScopeCommand::Create(at) => Request::Create { scope: at.scope },
+        ScopeCommand::Revoke(aimed) => operate(Operation::Revoke, aimed),
+        ScopeCommand::Reincarnate(aimed) => operate(Operation::Reincarnate, aimed),
+        ScopeCommand::Drop(aimed) => operate(Operation::Drop, aimed),
+    }
+}
+
+fn write(
+    args: WriteArgs,
+    if_absent: bool,
+    op: impl FnOnce(Key) -> Op,
+    globals: &Globals,
+) -> Result<Request> {
+    let WriteArgs { scope, key, op_id, since, if_present, if_value, if_version } = args;
+    let key = || Key(key.clone().into_vec());
+    let conditions = [
+        if_absent.then(|| Check::Absent { key: key() }),
+        if_present.then(|| Check::Present { key: key() }),
+        if_value.map(|value| Check::Value { key: key(), value: Value(value.into_vec()) }),
+        if_version.map(|version| Check::Version { key: key(), version }),
+    ];
+    let conditions = conditions.into_iter().flatten().collect();
+    let batches = vec![JsonBatch { op_id, since, conditions, ops: vec![op(key())] }];
+    Ok(Request::Write { token: globals.token(&scope)?, batches, stop_on_error: false })
+}
+
+/// Sends the request, and again for each further page.
+fn converse(target: &Target, mut request: Request, out: &mut Output) -> Done {
+    loop {
+        let reply = target.execute(request.clone())?;
+        let next = request.next_page(&reply);
+        print(reply, &request, out)?;
+        let Some(next) = next else { return Ok(()) };
+        request = next;
+    }
+}
+
+fn print(reply: Reply, request: &Request, out: &mut Output) -> Done {
+    match reply {
+        Reply::Done {} => Ok(()),
+        Reply::Receipt(_) if !out.as_json && matches!(request, Request::Release { .. }) => Ok(()),
+        Reply::Receipt(receipt) => out.record(&receipt),
+        Reply::Owned(owned) => out.either(&owned, &owned.token),
+        Reply::Written { results } => results.into_iter().try_for_each(|written| {
+            if out.as_json && written.is_committed() {
+                out.json(&written)
+            } else {
+                out.record(&written.into_result()?)
+            }
+        }),
+        Reply::Outcome(outcome) => out.record(&outcome),
+        Reply::Found { entries } => match (entries.into_iter().next().flatten(), request) {
+            (Some(entry), _) if out.as_json => out.json(&entry),
+            (Some(entry), _) => out.value(&entry.value.0),
+            (None, Request::Get { keys, .. }) => Err(Stop::NoSuchKey(keys[0].0.clone())),
+            (None, _) => Err(Reply::unexpected().into()),
+        },
+        Reply::Entries { entries, .. } => entries.iter().try_for_each(|entry| out.json(entry)),
+        Reply::Sequence { number } => out.either(&serde_json::json!({ "number": number }), number),
+        Reply::Effects { effects, .. } => effects.iter().try_for_each(|effect| out.record(effect)),
+        Reply::Scope(scope) => out.json(&scope),
+        Reply::Scopes { scopes, .. } => scopes.iter().try_for_each(|scope| out.record(scope)),
+        Reply::History { history } => history.iter().try_for_each(|entry| out.record(entry)),
+        Reply::Keys { keys } => keys.iter().try_for_each(|key| {
+            out.either(&serde_json::json!({ "public_key": key }), key.to_string().trim_end())
+        }),
+        Reply::Stats(stats) => out.record(&stats),
+        Reply::Backup(backup) => out.record(&backup),
+    }
+}

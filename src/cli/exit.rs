@@ -1,0 +1,75 @@
+//! How a command ends when it does not succeed.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{inert, to_json};
+use crate::wire::Failure;
+use crate::{Error, ErrorClass};
+
+pub(super) const STATUSES: &str = "\
+Exit status:
+  0  done
+  1  another failure
+  2  usage or malformed input
+  3  refused by the fence
+  4  conflict: a condition, an operation id, a held lease, an exhausted counter
+  5  no such key, scope or store
+  6  the store is damaged";
+
+pub(super) enum Stop {
+    Error(Error),
+    NoSuchKey(Vec<u8>),
+    /// Whoever read the output has gone, as `head` does. That is no failure.
+    ClosedPipe,
+    /// The cause has been told already.
+    Status(u8),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(super) fn status(error: &Error) -> u8 {
+    match error.class() {
+        ErrorClass::Failed => 1,
+        ErrorClass::Invalid => 2,
+        ErrorClass::Fenced => 3,
+        ErrorClass::Conflict => 4,
+        ErrorClass::NotFound => 5,
+        ErrorClass::Damaged => 6,
+    }
+}
+
+impl Stop {
+    pub(super) fn report(self, as_json: bool) -> ExitCode {
+        let (status, message, json) = match self {
+            Self::Error(error) => {
+                (status(&error), error.to_string(), to_json(&Failure::from(error)))
+            }
+            Self::NoSuchKey(key) => {
+                let message = format!("there is no key {:?}", String::from_utf8_lossy(&key));
+                let json =
+                    to_json(&json!({ "ok": false, "error": "no_such_key", "message": message }));
+                (5, message, json)
+            }
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+            Self::Status(status) => return status.into(),
+        };
+        if as_json {
+            let _ = writeln!(io::stderr(), "{json}");
+        } else {
+            note(&message);
+        }
+        status.into()
+    }
+}
+
+/// Tells the user something that is not a result.
+pub(super) fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "fencekv: {}", inert(message));
+}

@@ -1,0 +1,89 @@
+//! Commands that work on files, and reading the files that commands are given.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::args::{FileCommand, Globals, Jump};
+use super::{Done, Output};
+use crate::{Claim, Error, Options, PublicKey, Result, Signer, Store, limits};
+
+pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> Done {
+    match command {
+        FileCommand::Init { public_key: files } => {
+            let keys = files.iter().map(|file| public_key(file)).collect::<Result<Vec<_>>>()?;
+            let options =
+                if keys.is_empty() { Options::new() } else { Options::new().signed(keys) };
+            let store = options.create(globals.store()?)?;
+            if out.as_json { finish(&store, out) } else { Ok(store.close()?) }
+        }
+        FileCommand::Restore { src, jump } => {
+            finish(&jump.options().restore(src, globals.store()?)?, out)
+        }
+        FileCommand::Keygen { file } => Ok(keygen(&file)?),
+        FileCommand::Sign { claimant, key, incarnation, generation } => {
+            let signer = Signer::from_pem(&read_text(&key)?).map_err(in_file(&key))?;
+            let grant = signer.sign(
+                &Claim::new(&claimant.scope, &claimant.holder)?,
+                incarnation,
+                generation,
+            );
+            out.either(&json!({ "grant": grant }), &grant)
+        }
+    }
+}
+
+impl Jump {
+    fn options(&self) -> Options {
+        self.jump.into_iter().fold(Options::new().administrative(), Options::jump)
+    }
+}
+
+/// Closes a new store, and says what it is.
+fn finish(store: &Store, out: &mut Output) -> Done {
+    store.close()?;
+    out.record(&json!({ "id": store.id(), "position": store.position() }))
+}
+
+fn keygen(file: &Path) -> Result<()> {
+    let signer = Signer::generate()?;
+    let mut public = PathBuf::from(file);
+    public.as_mut_os_string().push(".pub");
+    write_new(file, &signer.to_pem()?, 0o600)?;
+    write_new(&public, &signer.public_key().to_string(), 0o644).inspect_err(|_| {
+        let _ = fs::remove_file(file);
+    })
+}
+
+pub(super) fn write_new(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let file = File::options().write(true).create_new(true).mode(mode).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
+        .map_err(Error::io(path))
+}
+
+pub(super) fn public_key(file: &Path) -> Result<PublicKey> {
+    read_text(file)?.parse().map_err(in_file(file))
+}
+
+pub(super) fn read_text(file: &Path) -> Result<String> {
+    String::from_utf8(read_value(file)?)
+        .map_err(|_| in_file(file)(Error::invalid("it is not UTF-8")))
+}
+
+/// Reads a file, or standard input for `-`, and no further than the limit on a value.
+pub(super) fn read_value(file: &Path) -> Result<Vec<u8>> {
+    let input: Box<dyn Read> = match file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(file).map_err(Error::io(file))?),
+    };
+    let mut value = Vec::new();
+    input.take(limits::VALUE_BYTES as u64 + 1).read_to_end(&mut value).map_err(Error::io(file))?;
+    limits::check_value(&value).map(|()| value)
+}
+
+fn in_file(file: &Path) -> impl Fn(Error) -> Error {
+    move |error| Error::invalid(format_args!("{file:?}: {error}"))
+}

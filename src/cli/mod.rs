@@ -1,0 +1,39 @@
+//! The command line: arguments in, a [`wire`](crate::wire) request, its reply out.
+
+mod apply;
+mod args;
+mod bench;
+mod commands;
+mod demo;
+mod exit;
+mod files;
+mod output;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use args::{Cli, Command};
+use exit::Stop;
+use output::Output;
+
+/// Runs the `fencekv` command on this process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { globals, command } = Cli::parse();
+    let mut out = Output::new(globals.json);
+    let done = match command {
+        Command::Store(command) => commands::run(command, &globals, &mut out),
+        Command::Files(command) => files::run(command, &globals, &mut out),
+        Command::Demo(demo) => demo.run(&mut out),
+        Command::Bench(bench) => bench.run(&mut out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fencekv", &mut script);
+            out.raw(&script)
+        }
+    };
+    done.and(out.flush()).map_or_else(|stop| stop.report(globals.json), |()| ExitCode::SUCCESS)
+}
+
+type Done<T = ()> = Result<T, Stop>;

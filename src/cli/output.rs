@@ -1,0 +1,93 @@
+//! Results on standard output.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Done, Stop};
+use crate::Error;
+
+pub(super) struct Output {
+    stdout: BufWriter<Stdout>,
+    pub(super) as_json: bool,
+}
+
+impl Output {
+    pub(super) fn new(as_json: bool) -> Self {
+        Self { stdout: BufWriter::new(io::stdout()), as_json }
+    }
+
+    pub(super) fn raw(&mut self, bytes: &[u8]) -> Done {
+        self.stdout.write_all(bytes).map_err(stop)
+    }
+
+    pub(super) fn line(&mut self, line: impl Display) -> Done {
+        writeln!(self.stdout, "{line}").map_err(stop)
+    }
+
+    pub(super) fn json(&mut self, value: &impl Serialize) -> Done {
+        self.line(to_json(value))
+    }
+
+    /// One line: JSON if that was asked for, or else `text`.
+    pub(super) fn either(&mut self, value: &impl Serialize, text: impl Display) -> Done {
+        if self.as_json { self.json(value) } else { self.line(text) }
+    }
+
+    /// One line: JSON if that was asked for, or else `name=value` for each field.
+    pub(super) fn record(&mut self, value: &impl Serialize) -> Done {
+        match serde_json::to_value(value) {
+            Ok(Value::Object(fields)) if !self.as_json => {
+                let fields =
+                    fields.iter().map(|(name, value)| format!("{name}={}", to_json(value)));
+                self.line(fields.collect::<Vec<_>>().join(" "))
+            }
+            _ => self.json(value),
+        }
+    }
+
+    /// A stored value: exactly its bytes, except that a terminal gets a line that is only text.
+    pub(super) fn value(&mut self, bytes: &[u8]) -> Done {
+        if io::stdout().is_terminal() {
+            self.line(inert(&String::from_utf8_lossy(bytes)))
+        } else {
+            self.raw(bytes)
+        }
+    }
+
+    pub(super) fn flush(&mut self) -> Done {
+        self.stdout.flush().map_err(stop)
+    }
+}
+
+fn stop(error: io::Error) -> Stop {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Stop::ClosedPipe,
+        _ => Error::io("standard output")(error).into(),
+    }
+}
+
+/// Only a path that is not UTF-8 has no JSON form.
+pub(super) fn to_json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_else(|error| {
+        serde_json::json!({ "ok": false, "error": "invalid", "message": error.to_string() })
+            .to_string()
+    });
+    inert(&json)
+}
+
+/// Escapes what a terminal would obey. In a JSON string the escapes mean the same text.
+pub(super) fn inert(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            c if c.is_control() && c != '\n' && c != '\t' => {
+                safe += &format!("\\u{:04x}", u32::from(c))
+            }
+            c => safe.push(c),
+        }
+    }
+    safe
+}

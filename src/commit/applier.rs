@@ -1,0 +1,74 @@
+//! The second stage: shows a durable group to readers, and answers it.
+
+use std::sync::Arc;
+
+use super::queue::Ticket;
+use super::watch::Watches;
+use super::{Answer, Reply};
+use crate::fence::{Mutations, Scope, codec, keys};
+use crate::tables::Tables;
+use crate::wal::Link;
+use crate::words::Mutation;
+use crate::{Error, Result};
+
+pub(super) struct Logged {
+    pub(super) verdicts: Vec<Verdict>,
+    /// `None` if the group holds no commit.
+    pub(super) frame: Option<(Arc<Mutations>, Link)>,
+    pub(super) last_ticket: Ticket,
+}
+
+pub(super) struct Verdict {
+    pub(super) reply: Reply,
+    pub(super) answer: Result<Answer>,
+    /// The scope whose fence this job changed.
+    pub(super) changed: Option<Scope>,
+    /// The scope that this job's caller wants to watch.
+    pub(super) watched: Option<Scope>,
+}
+
+impl Logged {
+    /// Fences are published before the data that follows them is applied. So an owner that reads
+    /// first and then finds its watch unfired has seen nothing of a successor's.
+    pub(super) fn publish_and_apply(
+        &mut self,
+        watches: &Watches,
+        tables: &dyn Tables,
+    ) -> Result<()> {
+        for Verdict { answer, changed, watched, .. } in &mut self.verdicts {
+            if let Some(scope) = changed {
+                watches.fire(scope);
+            }
+            if let (Some(scope), Ok(answer)) = (watched, answer) {
+                answer.watch = Some(watches.watch(scope));
+            }
+        }
+        self.frame.iter().try_for_each(|(body, end)| apply_frame(tables, body.as_bytes(), *end))
+    }
+
+    /// A caller who dropped its `Pending` gets no answer, and needs none.
+    pub(super) fn answer(self) {
+        for Verdict { reply, answer, .. } in self.verdicts {
+            let _ = reply.send(answer);
+        }
+    }
+
+    pub(super) fn fail(self, error: &Error) {
+        for Verdict { reply, .. } in self.verdicts {
+            let _ = reply.send(Err(error.clone()));
+        }
+    }
+}
+
+/// Applies a frame's body in one step with the record of how far the tables have come.
+pub(crate) fn apply_frame(tables: &dyn Tables, body: &[u8], end: Link) -> Result<()> {
+    let (key, value) = (keys::applied(), end.to_bytes());
+    let applied = Ok(Mutation::Put { key: &key, value: &value });
+    tables.apply(&mut Mutations::decode(body).chain([applied]).collect::<Result<Vec<_>>>()?)
+}
+
+/// Reads what [`apply_frame`] recorded.
+pub(crate) fn applied_link(stored: Option<Vec<u8>>) -> Result<Link> {
+    let link = stored.as_deref().and_then(Link::from_bytes);
+    link.ok_or_else(|| codec::undecodable("the applied position is missing"))
+}

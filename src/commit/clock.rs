@@ -1,0 +1,27 @@
+use std::time::{Duration, Instant, SystemTime};
+
+/// The store's sense of time. It decides when a lease has run out, and nothing else.
+///
+/// Pass your own to [`Options::clock`](crate::Options::clock) to test leases without waiting.
+pub trait Clock: Send + Sync + 'static {
+    /// The time since any fixed moment. It never goes back.
+    fn elapsed(&self) -> Duration;
+
+    /// The time of day, which goes into a scope's history for information only.
+    fn wall(&self) -> SystemTime {
+        SystemTime::now()
+    }
+}
+
+pub(crate) struct SystemClock(pub(crate) Instant);
+
+impl Clock for SystemClock {
+    fn elapsed(&self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+pub(crate) fn unix_millis(clock: &dyn Clock) -> u64 {
+    let since_1970 = clock.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since_1970.as_millis().try_into().unwrap_or(u64::MAX)
+}

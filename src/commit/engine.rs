@@ -1,0 +1,163 @@
+//! The commit path as the rest of the store sees it.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use super::conveyor::Conveyor;
+use super::queue::{Bound, Ticket};
+use super::stages::CommitPath;
+use super::{Clock, Counters, Job, Watch};
+use crate::fence::{Scope, limits};
+use crate::tables::Tables;
+use crate::wal::Wal;
+use crate::words::unpoisoned;
+use crate::{Error, Position, Result, StoreId};
+
+pub(crate) struct Config {
+    pub(crate) store: StoreId,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) queue_limit: usize,
+    pub(crate) cached_fences: usize,
+    pub(crate) retention: u64,
+    pub(crate) wal_limit: u64,
+    /// No threads: the commit path runs when a caller waits for it.
+    pub(crate) manual: bool,
+}
+
+pub(crate) struct Engine {
+    conveyor: Conveyor<CommitPath>,
+    workers: Mutex<Vec<JoinHandle<()>>>,
+    manual: bool,
+}
+
+/// What a caller does once its job is queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    /// It blocks for the answer, so it may as well commit the job itself.
+    Waits,
+    MovesOn,
+}
+
+impl Engine {
+    pub(crate) fn start(wal: Wal, tables: Arc<dyn Tables>, config: &Config) -> Result<Arc<Self>> {
+        let bound = Bound { jobs: config.queue_limit, weight: limits::BATCH_BYTES };
+        let conveyor = Conveyor::new(CommitPath::new(wal, tables, config), bound);
+        let engine = Arc::new(Self { conveyor, workers: Mutex::default(), manual: config.manual });
+
+        // One for each stage.
+        for _ in 0..if config.manual { 0 } else { 2 } {
+            let worker = engine.clone();
+            let builder = thread::Builder::new().name("fencekv-commit".into());
+            match builder.spawn(move || worker.conveyor.work()) {
+                Ok(worker) => unpoisoned(engine.workers.lock()).push(worker),
+                Err(error) => {
+                    engine.close()?;
+                    return Err(Error::unavailable(format_args!("cannot start a thread: {error}")));
+                }
+            }
+        }
+        Ok(engine)
+    }
+
+    /// Queues a job, blocking while the queue is full. A job that cannot be queued is answered
+    /// at once and has no ticket.
+    pub(crate) fn submit(&self, job: Job, haste: Haste) -> Option<Ticket> {
+        let (ticket, admitted) = self.push(job, haste)?;
+        if !admitted {
+            futures_lite::future::block_on(self.room(ticket));
+        }
+        Some(ticket)
+    }
+
+    /// Like `submit`. If the future is dropped while it waits for room, the job is not queued.
+    pub(crate) async fn submit_async(&self, job: Job) -> Option<Ticket> {
+        let (ticket, admitted) = self.push(job, Haste::MovesOn)?;
+        if !admitted {
+            let _withdrawal = Withdrawal(self, ticket);
+            self.room(ticket).await;
+        }
+        Some(ticket)
+    }
+
+    pub(crate) fn has_answered(&self, ticket: Ticket) -> bool {
+        self.conveyor.stages.has_answered(ticket)
+    }
+
+    /// The last commit that readers can see.
+    pub(crate) fn position(&self) -> Position {
+        self.conveyor.stages.applied()
+    }
+
+    pub(crate) fn watch(&self, scope: &Scope) -> Arc<Watch> {
+        self.conveyor.stages.watches.watch(scope)
+    }
+
+    /// The counters, and the WAL's size.
+    pub(crate) fn figures(&self) -> (Counters, u64) {
+        self.conveyor.stages.figures()
+    }
+
+    pub(crate) fn running(&self) -> Result<()> {
+        self.conveyor.stages.running()
+    }
+
+    /// Flushes the tables, and removes the segments that this frees.
+    pub(crate) fn trim(&self) -> Result<()> {
+        self.conveyor.stages.trim()
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        self.manual
+    }
+
+    /// Runs one stage on one group, if any can run.
+    pub(crate) fn step(&self) -> bool {
+        self.conveyor.step()
+    }
+
+    pub(super) fn drive(&self) {
+        while self.manual && self.step() {}
+    }
+
+    /// Answers all that was queued, stops the threads, and leaves the files trimmed.
+    pub(crate) fn close(&self) -> Result<()> {
+        self.conveyor.close();
+        for worker in std::mem::take(&mut *unpoisoned(self.workers.lock())) {
+            // Both stages catch their panics and halt, which `trim` reports.
+            let _ = worker.join();
+        }
+        let trimmed = self.trim();
+        self.conveyor.stages.retire();
+        trimmed
+    }
+
+    fn push(&self, job: Job, haste: Haste) -> Option<(Ticket, bool)> {
+        let weight = job.request.weight();
+        let refused = match self.running() {
+            Ok(()) => self
+                .conveyor
+                .push(job, weight, haste == Haste::Waits)
+                .map_err(|job| (job, Error::Closed)),
+            Err(_) if self.conveyor.is_closed() => Err((job, Error::Closed)),
+            Err(halted) => Err((job, halted)),
+        };
+        refused.map_err(|(job, error)| job.refuse(error)).ok()
+    }
+
+    fn room(&self, ticket: Ticket) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
+            self.drive();
+            self.conveyor.poll_room(ticket, cx)
+        })
+    }
+}
+
+/// Takes a job back if it is still waiting for room.
+struct Withdrawal<'a>(&'a Engine, Ticket);
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        self.0.conveyor.withdraw(self.1);
+    }
+}

@@ -1,0 +1,56 @@
+//! A request on its way through the queue, and its answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::Watch;
+use crate::fence::{Life, Request};
+use crate::{Error, Receipt, Result};
+
+pub(crate) struct Job {
+    pub(super) request: Request,
+    pub(super) reply: Reply,
+    pub(super) wants_watch: bool,
+    pub(super) chain: Option<Chain>,
+}
+
+pub(crate) type Reply = oneshot::Sender<Result<Answer>>;
+
+impl Job {
+    pub(crate) fn new(request: Request, reply: Reply) -> Self {
+        Self { request, reply, wants_watch: false, chain: None }
+    }
+
+    /// Asks for a [`Watch`] that fires at the scope's first fence change after this request.
+    pub(crate) fn watched(self) -> Self {
+        Self { wants_watch: true, ..self }
+    }
+
+    pub(crate) fn chained(self, chain: Chain) -> Self {
+        Self { chain: Some(chain), ..self }
+    }
+
+    pub(crate) fn refuse(self, error: Error) {
+        let _ = self.reply.send(Err(error));
+    }
+}
+
+pub(crate) struct Answer {
+    pub(crate) receipt: Receipt,
+    pub(crate) life: Life,
+    pub(crate) watch: Option<Arc<Watch>>,
+}
+
+/// Shared by jobs of which none may commit after one has been refused.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Chain(Arc<AtomicBool>);
+
+impl Chain {
+    /// Only the logger calls this, so it runs in commit order.
+    pub(super) fn link<T>(&self, decide: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.0.load(Relaxed) {
+            return Err(Error::PipelineBroken);
+        }
+        decide().inspect_err(|_| self.0.store(true, Relaxed))
+    }
+}

@@ -1,0 +1,134 @@
+//! Joins the two stages, and halts both when either fails.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::applier::Logged;
+use super::conveyor::Stages;
+use super::logger::Logger;
+use super::queue::{Group, Ticket};
+use super::watch::Watches;
+use super::{Config, Counters, Job};
+use crate::tables::Tables;
+use crate::wal::Wal;
+use crate::words::unpoisoned;
+use crate::{Error, Position, Result};
+
+pub(super) struct CommitPath {
+    /// `None` once closed.
+    logger: Mutex<Option<Logger>>,
+    tables: Arc<dyn Tables>,
+    pub(super) watches: Watches,
+    applied: AtomicU64,
+    answered: AtomicU64,
+    /// The counters, and the WAL's size.
+    figures: Mutex<(Counters, u64)>,
+    /// The first failure. After it the files may differ from what memory believes, so nothing is
+    /// written, retried or applied again.
+    halt: OnceLock<String>,
+}
+
+impl CommitPath {
+    pub(super) fn new(wal: Wal, tables: Arc<dyn Tables>, config: &Config) -> Self {
+        Self {
+            applied: wal.end().position.get().into(),
+            figures: Mutex::new((Counters::default(), wal.size())),
+            logger: Mutex::new(Some(Logger::new(wal, tables.clone(), config))),
+            tables,
+            watches: Watches::new(),
+            answered: 0.into(),
+            halt: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn applied(&self) -> Position {
+        Position::new(self.applied.load(SeqCst))
+    }
+
+    pub(super) fn has_answered(&self, ticket: Ticket) -> bool {
+        self.answered.load(SeqCst) >= ticket
+    }
+
+    pub(super) fn figures(&self) -> (Counters, u64) {
+        unpoisoned(self.figures.lock()).clone()
+    }
+
+    pub(super) fn running(&self) -> Result<()> {
+        self.halt.get().map_or(Ok(()), |cause| Err(Error::Halted { cause: cause.clone() }))
+    }
+
+    pub(super) fn trim(&self) -> Result<()> {
+        self.with_logger(Logger::trim)
+    }
+
+    /// Lets go of the WAL's files and the caches.
+    pub(super) fn retire(&self) {
+        unpoisoned(self.logger.lock()).take();
+        self.watches.fire_all();
+    }
+
+    fn with_logger<T>(&self, work: impl FnOnce(&mut Logger) -> Result<T>) -> Result<T> {
+        let mut logger = unpoisoned(self.logger.lock());
+        let logger = logger.as_mut().ok_or(Error::Closed)?;
+        let result = self.or_halt(|| work(logger));
+        unpoisoned(self.figures.lock()).1 = logger.wal_size();
+        result
+    }
+
+    /// Does `work` unless halted, and halts if it fails.
+    fn or_halt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.running()?;
+        let cause = match catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(done)) => return Ok(done),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the commit path panicked".into(),
+        };
+        tracing::error!("halting: {cause}");
+        let cause = self.halt.get_or_init(|| cause).clone();
+        self.watches.fire_all();
+        Err(Error::Halted { cause })
+    }
+
+    fn outcome_unknown(&self) -> Error {
+        Error::OutcomeUnknown { cause: self.halt.get().cloned().unwrap_or_default() }
+    }
+}
+
+impl Stages for CommitPath {
+    type Job = Job;
+    type Logged = Option<Logged>;
+
+    fn log(&self, group: Group<Job>) -> Option<Logged> {
+        let (mut group, mut logged) = (Some(group), None);
+        let durable = self.with_logger(|logger| {
+            let (decided, tally) = logger.log(group.take().ok_or(Error::Closed)?, self.applied());
+            let verdicts = &logged.insert(decided).verdicts;
+            tally.map(|tally| unpoisoned(self.figures.lock()).0.add(&tally, verdicts))
+        });
+        if durable.is_ok() {
+            return logged;
+        }
+        let error = self.outcome_unknown();
+        group.into_iter().flat_map(|group| group.jobs).for_each(|job| job.refuse(error.clone()));
+        logged.into_iter().for_each(|logged| logged.fail(&error));
+        None
+    }
+
+    fn apply(&self, logged: Option<Logged>) {
+        let Some(mut logged) = logged else { return };
+        if self.or_halt(|| logged.publish_and_apply(&self.watches, &*self.tables)).is_err() {
+            return logged.fail(&self.outcome_unknown());
+        }
+        if let Some((_, end)) = &logged.frame {
+            self.applied.store(end.position.get(), SeqCst);
+        }
+        self.answered.store(logged.last_ticket, SeqCst);
+        logged.answer();
+    }
+
+    fn settle(&self) {
+        // A failure halts the store, which is how callers hear of it.
+        let _ = self.with_logger(|logger| logger.settle(self.applied()));
+    }
+}

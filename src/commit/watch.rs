@@ -1,0 +1,83 @@
+//! Published fences: how an owner learns, with one atomic load, that it still is one.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use event_listener::{Event, Listener};
+use foldhash::HashMap;
+
+use crate::fence::Scope;
+use crate::words::unpoisoned;
+
+/// Fires once: at a scope's next fence change, or when the store halts or closes.
+///
+/// Every fence change ends the ownership before it, and ownership never returns.
+#[derive(Default)]
+pub(crate) struct Watch {
+    fired: AtomicBool,
+    event: Event,
+}
+
+impl Watch {
+    pub(crate) fn has_fired(&self) -> bool {
+        self.fired.load(SeqCst)
+    }
+
+    pub(crate) async fn fired(&self) {
+        let listener = self.event.listen();
+        if !self.has_fired() {
+            listener.await;
+        }
+    }
+
+    /// Returns whether it fired in time.
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> bool {
+        let listener = self.event.listen();
+        match deadline {
+            _ if self.has_fired() => {}
+            Some(deadline) => drop(listener.wait_deadline(deadline)),
+            None => listener.wait(),
+        }
+        self.has_fired()
+    }
+
+    fn fire(watch: &Weak<Self>) {
+        if let Some(watch) = watch.upgrade() {
+            watch.fired.store(true, SeqCst);
+            watch.event.notify(usize::MAX);
+        }
+    }
+}
+
+/// The watches that somebody holds. `None` once they have all been fired for good.
+pub(super) struct Watches(Mutex<Option<HashMap<Scope, Weak<Watch>>>>);
+
+impl Watches {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(Some(HashMap::default())))
+    }
+
+    pub(super) fn watch(&self, scope: &Scope) -> Arc<Watch> {
+        let mut watches = unpoisoned(self.0.lock());
+        let Some(watches) = &mut *watches else {
+            return Arc::new(Watch { fired: true.into(), event: Event::new() });
+        };
+        watches.get(scope).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let watch = Arc::default();
+            super::sweep(watches, |watch| watch.strong_count() > 0);
+            watches.insert(scope.clone(), Arc::downgrade(&watch));
+            watch
+        })
+    }
+
+    pub(super) fn fire(&self, scope: &Scope) {
+        let watch = unpoisoned(self.0.lock()).as_mut().and_then(|watches| watches.remove(scope));
+        watch.iter().for_each(Watch::fire);
+    }
+
+    pub(super) fn fire_all(&self) {
+        let watches = unpoisoned(self.0.lock()).take();
+        watches.iter().flat_map(HashMap::values).for_each(Watch::fire);
+    }
+}

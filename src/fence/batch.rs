@@ -1,0 +1,292 @@
+//! A batch, checked against the limits as it is built.
+
+use std::collections::{BTreeMap, btree_map};
+use std::fmt;
+
+use serde_bytes::ByteBuf;
+
+use super::limits::{self, at_most, check_key, check_name, check_value};
+use super::{Condition, Digest, KeyRange, Mutations, Protection, codec, effect, sequence::Step};
+use crate::words::Mutation;
+use crate::{Error, Position, Result};
+
+/// Changes to one scope that commit together or not at all, in the order they were added.
+///
+/// Building never fails. A batch that is malformed or past a [limit](crate::limits) is refused
+/// whole, with the first cause, when it is submitted.
+///
+/// ```
+/// use fencekv::{Batch, Condition};
+/// # let dir = tempfile::tempdir()?;
+/// # let owner = fencekv::Store::create(dir.path())?.take_over("billing", "worker-a")?;
+///
+/// let mut batch = Batch::new();
+/// batch.op_id("send-7").require("invoice/7", Condition::Absent);
+/// batch.put("invoice/7", "sent").delete("draft/7");
+///
+/// assert!(!owner.write(batch.clone())?.repeat);
+/// assert!(owner.write(batch)?.repeat);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Batch {
+    operations: Mutations,
+    /// Boxed, so that a plain batch is small and takes one allocation.
+    extras: Option<Box<Extras>>,
+    bytes: usize,
+    items: usize,
+    range_deletes: usize,
+    flaw: Option<Box<Error>>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Extras {
+    pub(super) op_id: Option<String>,
+    pub(super) since: Option<Position>,
+    pub(super) conditions: Vec<(ByteBuf, Condition)>,
+    pub(super) steps: BTreeMap<String, Step>,
+    pub(super) effects: BTreeMap<String, effect::Entry>,
+    fingerprint: Option<Digest>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets a key's value.
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
+        let (key, value) = (key.as_ref(), value.as_ref());
+        self.add(|batch| {
+            batch.count(key, value)?;
+            batch.operations.push(Mutation::Put { key, value });
+            Ok(())
+        })
+    }
+
+    /// Removes a key, whether or not it is there.
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        let key = key.as_ref();
+        self.add(|batch| {
+            batch.count(key, b"")?;
+            batch.operations.push(Mutation::Delete { key });
+            Ok(())
+        })
+    }
+
+    /// Removes every key in a range, in a time that does not depend on how many there are.
+    pub fn delete_range(&mut self, range: impl Into<KeyRange>) -> &mut Self {
+        self.add(|batch| {
+            let (start, end) = range.into().half_open()?;
+            if end.as_ref() == Some(&start) {
+                return Ok(());
+            }
+            let end = end.as_deref().unwrap_or(SealedBatch::NO_END);
+            batch.range_deletes += 1;
+            at_most(batch.range_deletes, limits::BATCH_RANGE_DELETES, "range deletes in a batch")?;
+            batch.count_bytes(start.len() + end.len())?;
+            batch.operations.push(Mutation::DeleteRange { start: &start, end });
+            Ok(())
+        })
+    }
+
+    /// Commits only if `condition` holds for `key`, or else answers [`Error::ConditionFailed`].
+    ///
+    /// Conditions see every commit decided before this one, and none of this batch's own changes.
+    pub fn require(&mut self, key: impl AsRef<[u8]>, condition: Condition) -> &mut Self {
+        let key = key.as_ref();
+        self.add(|batch| {
+            batch.count(key, if let Condition::Value(value) = &condition { value } else { b"" })?;
+            batch.extras().conditions.push((ByteBuf::from(key), condition));
+            Ok(())
+        })
+    }
+
+    /// Names this batch, so that sending it again returns the first receipt and changes nothing.
+    ///
+    /// That holds across restarts and takeovers, for as long as the scope keeps the receipt (see
+    /// [`Options::retention`](crate::Options::retention)). The same id with other contents is an
+    /// [`Error::Conflict`].
+    pub fn op_id(&mut self, id: impl Into<String>) -> &mut Self {
+        let id = id.into();
+        self.add(|batch| {
+            check_name(&id, "an operation id")?;
+            batch.extras().op_id = Some(id);
+            Ok(())
+        })
+    }
+
+    /// Gives a position from before the first attempt at this operation id. A retry that comes too
+    /// late to be recognised then gets [`Error::ReceiptExpired`] instead of applying again.
+    pub fn since(&mut self, position: Position) -> &mut Self {
+        self.extras().since = Some(position);
+        self
+    }
+
+    /// Moves `stream` from the number `from` to the higher number `to`. A stream starts at 0.
+    ///
+    /// If the stream is elsewhere, nothing changes and the answer is a repeat's receipt (this very
+    /// batch moved it last), [`Error::Conflict`] (another one moved it to `to`) or
+    /// [`Error::SequenceMismatch`].
+    pub fn advance(&mut self, stream: impl Into<String>, from: u64, to: u64) -> &mut Self {
+        let stream = stream.into();
+        self.add(|batch| {
+            check_name(&stream, "a stream's name")?;
+            if to <= from {
+                let cause = format!("stream {stream:?} can only rise, not go from {from} to {to}");
+                return Err(Error::invalid(cause));
+            }
+            batch.count_bytes(stream.len())?;
+            insert_once(&mut batch.extras().steps, "stream", stream, Step { from, to })
+        })
+    }
+
+    /// Records the intent to do something outside the store, under its idempotency key.
+    ///
+    /// It stays in [`Owner::unresolved_effects`](crate::Owner::unresolved_effects), for this owner
+    /// and its successors, until a batch resolves it.
+    pub fn begin_effect(
+        &mut self,
+        key: impl Into<String>,
+        protection: Protection,
+        intent: impl AsRef<[u8]>,
+    ) -> &mut Self {
+        self.journal(key.into(), intent.as_ref(), |intent| effect::Entry::Begin(protection, intent))
+    }
+
+    /// Records how an effect ended. Outcomes are kept by count, as receipts are.
+    pub fn resolve_effect(
+        &mut self,
+        key: impl Into<String>,
+        outcome: impl AsRef<[u8]>,
+    ) -> &mut Self {
+        self.journal(key.into(), outcome.as_ref(), effect::Entry::Resolve)
+    }
+
+    /// Whether nothing has been added that could change or check anything.
+    pub fn is_empty(&self) -> bool {
+        self.items == 0 && self.flaw.is_none()
+    }
+
+    fn journal(
+        &mut self,
+        key: String,
+        bytes: &[u8],
+        entry: impl FnOnce(ByteBuf) -> effect::Entry,
+    ) -> &mut Self {
+        self.add(|batch| {
+            check_name(&key, "an effect's key")?;
+            batch.count(key.as_bytes(), bytes)?;
+            insert_once(&mut batch.extras().effects, "effect", key, entry(ByteBuf::from(bytes)))
+        })
+    }
+
+    /// After the first flaw nothing more is copied, so a runaway batch stops growing.
+    fn add(&mut self, item: impl FnOnce(&mut Self) -> Result<()>) -> &mut Self {
+        if self.flaw.is_none() {
+            self.flaw = item(self).err().map(Box::new);
+        }
+        self
+    }
+
+    fn count(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        check_key(key)?;
+        check_value(value)?;
+        self.count_bytes(key.len() + value.len())
+    }
+
+    fn count_bytes(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        self.items += 1;
+        at_most(self.bytes, limits::BATCH_BYTES, "bytes in a batch")?;
+        at_most(self.items, limits::BATCH_OPERATIONS, "operations in a batch")
+    }
+
+    fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    fn fingerprint(&self) -> Digest {
+        let mut hasher = blake3::Hasher::new();
+        let none = Extras::default();
+        let Extras { conditions, steps, effects, .. } = self.extras.as_deref().unwrap_or(&none);
+        hasher.update(&codec::encode(&(conditions, steps, effects)));
+        hasher.update(self.operations.as_bytes());
+        Digest(hasher.finalize().into())
+    }
+
+    /// Runs on the caller's thread, so that the commit thread neither validates nor hashes.
+    pub(crate) fn seal(mut self) -> Result<SealedBatch> {
+        if let Some(flaw) = self.flaw {
+            return Err(*flaw);
+        }
+        match self.extras.as_deref() {
+            Some(Extras { op_id: None, since: Some(_), .. }) => {
+                return Err(Error::invalid("`since` needs an operation id"));
+            }
+            Some(extras) if extras.op_id.is_some() || !extras.steps.is_empty() => {
+                self.extras().fingerprint = Some(self.fingerprint());
+            }
+            _ => {}
+        }
+        let weight = self.bytes
+            + self.items * SealedBatch::ITEM_WEIGHT
+            + self.range_deletes * SealedBatch::RANGE_DELETE_WEIGHT;
+        Ok(SealedBatch { batch: self, weight })
+    }
+}
+
+fn insert_once<T>(map: &mut BTreeMap<String, T>, what: &str, name: String, value: T) -> Result<()> {
+    match map.entry(name) {
+        btree_map::Entry::Vacant(slot) => {
+            slot.insert(value);
+            Ok(())
+        }
+        btree_map::Entry::Occupied(slot) => {
+            Err(Error::invalid(format_args!("{what} {:?} is in the batch twice", slot.key())))
+        }
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch")
+            .field("items", &self.items)
+            .field("bytes", &self.bytes)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A batch that is known to be well formed, so the tables will take all of it.
+#[derive(Clone)]
+pub(crate) struct SealedBatch {
+    batch: Batch,
+    weight: usize,
+}
+
+impl SealedBatch {
+    /// As a range delete's end: the end of the scope. No range that holds a key ends here.
+    pub(super) const NO_END: &[u8] = b"";
+    const ITEM_WEIGHT: usize = 32;
+    /// Heavy, so that one group holds about a thousand at most.
+    pub(super) const RANGE_DELETE_WEIGHT: usize = limits::BATCH_BYTES / limits::BATCH_RANGE_DELETES;
+
+    pub(super) fn operations(&self) -> impl Iterator<Item = Result<Mutation<'_>>> {
+        self.batch.operations.iter()
+    }
+
+    pub(super) fn extras(&self) -> Option<&Extras> {
+        self.batch.extras.as_deref()
+    }
+
+    /// A hash of what the batch does and requires, without its operation id and `since`.
+    pub(super) fn fingerprint(&self) -> Digest {
+        let known = self.extras().and_then(|extras| extras.fingerprint);
+        known.unwrap_or_else(|| self.batch.fingerprint())
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+}

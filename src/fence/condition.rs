@@ -1,0 +1,37 @@
+//! What a batch can require of a key.
+
+use serde::Serialize;
+
+use super::unstamp;
+use crate::{Position, Result};
+
+/// What must be true of a key for a batch to commit. See [`Batch::require`](crate::Batch::require).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub enum Condition {
+    /// The key has no value.
+    Absent,
+    /// The key has a value.
+    Present,
+    /// The key has exactly this value.
+    Value(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The key's last write had this position.
+    Version(Position),
+}
+
+impl Condition {
+    /// How the stored value falls short, if it does, as words to follow the key.
+    pub(super) fn objection(&self, stored: Option<&[u8]>) -> Result<Option<String>> {
+        Ok(match (self, stored.map(unstamp).transpose()?) {
+            (Self::Absent, None) | (Self::Present, Some(_)) => None,
+            (_, None) => Some("is absent".into()),
+            (Self::Absent, Some(_)) => Some("is present".into()),
+            (Self::Value(wanted), Some((value, _))) => {
+                (wanted != value).then(|| "has another value".into())
+            }
+            (Self::Version(wanted), Some((_, version))) => {
+                (*wanted != version).then(|| format!("has version {version}, not {wanted}"))
+            }
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! Mutations in their encoded form, and the draft in which the rule writes those of one commit.
+
+use std::ops::Range;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::codec;
+use crate::words::Mutation;
+use crate::{Position, Result};
+
+/// Mutations end to end in one allocation: a batch's operations, or a WAL frame's body.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mutations(Vec<u8>);
+
+impl Mutations {
+    pub(crate) fn push(&mut self, mutation: Mutation<'_>) {
+        let (Mutation::Put { key, value } | Mutation::DeleteRange { start: key, end: value }) =
+            mutation
+        else {
+            return codec::append(&mut self.0, &mutation);
+        };
+        // Grow once, not once for each field.
+        self.0.reserve(key.len() + value.len() + 11);
+        codec::append(&mut self.0, &mutation);
+    }
+
+    pub(crate) fn extend(&mut self, more: &Self) {
+        self.0.extend_from_slice(&more.0);
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Result<Mutation<'_>>> {
+        Self::decode(&self.0)
+    }
+
+    pub(crate) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = Result<Mutation<'_>>> {
+        std::iter::from_fn(move || {
+            (!bytes.is_empty()).then(|| codec::take(&mut bytes).inspect_err(|_| bytes = &[]))
+        })
+    }
+}
+
+/// The mutations of the commit being decided. After a refusal it is thrown away.
+#[derive(Default)]
+pub(crate) struct Draft {
+    position: Position,
+    mutations: Mutations,
+    value: Vec<u8>,
+}
+
+impl Draft {
+    /// Starts over for the commit at `position`, and keeps buffers of an ordinary size.
+    pub(crate) fn begin(&mut self, position: Position) {
+        if self.mutations.0.capacity() > 1 << 20 {
+            *self = Self::default();
+        }
+        self.position = position;
+        self.mutations.0.clear();
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        self.position
+    }
+
+    pub(crate) fn mutations(&self) -> &Mutations {
+        &self.mutations
+    }
+
+    pub(crate) fn put(&mut self, key: &[u8], value: &[u8]) {
+        self.value.clear();
+        self.value.extend_from_slice(value);
+        self.stamp_and_put(key);
+    }
+
+    pub(crate) fn put_record(&mut self, key: &[u8], record: &impl Serialize) {
+        self.value.clear();
+        codec::append(&mut self.value, record);
+        self.stamp_and_put(key);
+    }
+
+    /// Copies a value that already carries its position.
+    pub(crate) fn put_stored(&mut self, key: &[u8], stored: &[u8]) {
+        self.mutations.push(Mutation::Put { key, value: stored });
+    }
+
+    pub(crate) fn delete(&mut self, key: &[u8]) {
+        self.mutations.push(Mutation::Delete { key });
+    }
+
+    pub(crate) fn delete_range(&mut self, Range { start, end }: &Range<Vec<u8>>) {
+        self.mutations.push(Mutation::DeleteRange { start, end });
+    }
+
+    /// The position goes last, so that a reader drops it without moving the value.
+    fn stamp_and_put(&mut self, key: &[u8]) {
+        self.value.extend(self.position.get().to_le_bytes());
+        self.mutations.push(Mutation::Put { key, value: &self.value });
+    }
+}
+
+/// Splits a stored value into what was put and the position of its commit.
+pub(crate) fn unstamp(stored: &[u8]) -> Result<(&[u8], Position)> {
+    let (value, position) =
+        stored.split_last_chunk().ok_or_else(|| codec::undecodable("it has no position"))?;
+    Ok((value, Position::new(u64::from_le_bytes(*position))))
+}
+
+/// Reads what [`Draft::put_record`] wrote.
+pub(crate) fn decode_record<T: DeserializeOwned>(stored: &[u8]) -> Result<(T, Position)> {
+    let (record, position) = unstamp(stored)?;
+    Ok((codec::decode(record)?, position))
+}

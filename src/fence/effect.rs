@@ -1,0 +1,166 @@
+//! The journal of work that leaves the store.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::keys::{self, Area, Space};
+use super::ledger::Ledger;
+use super::{Credential, Draft, Lookup, decode_record};
+use crate::{Error, Generation, Incarnation, Position, Result, StoreId};
+
+/// How the boundary that an effect crosses guards itself against a replaced owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Protection {
+    /// It checks generations, as this store does.
+    Fenced,
+    /// It does the work once for each idempotency key.
+    Idempotent,
+    /// It takes part in a transaction that can be committed or aborted.
+    Transactional,
+    /// It is coordinated in some other way.
+    Coordinated,
+    /// It does not.
+    Unprotected,
+}
+
+/// What a new owner may safely do about an effect that its predecessor left unresolved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Recovery {
+    /// Do it again with the same key.
+    Repeat,
+    /// Install your own generation at the boundary, and only then look whether it happened.
+    FenceThenLook,
+    /// Have the transaction or the coordinator settle it.
+    AskCoordinator,
+    /// It can still happen until its owner is known to be dead. Reconcile after that.
+    Reconcile,
+}
+
+impl Protection {
+    /// What this protection allows a successor to do.
+    pub fn recovery(self) -> Recovery {
+        match self {
+            Self::Idempotent => Recovery::Repeat,
+            Self::Fenced => Recovery::FenceThenLook,
+            Self::Transactional | Self::Coordinated => Recovery::AskCoordinator,
+            Self::Unprotected => Recovery::Reconcile,
+        }
+    }
+}
+
+/// An entry of a scope's effect journal. See [`Batch::begin_effect`](crate::Batch::begin_effect).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Effect {
+    /// Its idempotency key.
+    pub key: String,
+    /// How its boundary is protected.
+    pub protection: Protection,
+    /// What the owner meant to do, in its own words.
+    pub intent: Vec<u8>,
+    /// The life of the scope in which it began.
+    pub incarnation: Incarnation,
+    /// The generation that began it.
+    pub generation: Generation,
+    /// The position at which it began.
+    pub position: Position,
+}
+
+/// What the journal knows of one effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EffectState {
+    /// It was begun, and may or may not have happened.
+    Unresolved(Effect),
+    /// It ended with this outcome.
+    Resolved(Vec<u8>),
+}
+
+/// A batch's wish for one effect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(super) enum Entry {
+    Begin(Protection, ByteBuf),
+    Resolve(ByteBuf),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    protection: Protection,
+    intent: ByteBuf,
+    store: [u8; 16],
+    born: Position,
+    generation: Generation,
+}
+
+fn key(space: Space, effect: &str) -> Vec<u8> {
+    keys::key(space, Area::UnresolvedEffects, effect.as_bytes())
+}
+
+impl Effect {
+    pub(crate) fn decode(key: String, stored: &[u8]) -> Result<Self> {
+        let (Intent { protection, intent, store, born, generation }, position) =
+            decode_record(stored)?;
+        let incarnation = Incarnation { store: StoreId(store), born };
+        Ok(Self { key, protection, intent: intent.into_vec(), incarnation, generation, position })
+    }
+}
+
+impl EffectState {
+    pub(crate) fn find(
+        space: Space,
+        effect: &str,
+        state: &mut impl Lookup,
+    ) -> Result<Option<Self>> {
+        if let Some(stored) = state.get(&key(space, effect))? {
+            return Ok(Some(Self::Unresolved(Effect::decode(effect.into(), &stored)?)));
+        }
+        let resolved = Ledger::open(space, Area::ResolvedEffects, state)?;
+        let outcome = resolved.find::<ByteBuf>(effect, state)?;
+        Ok(outcome.map(|(outcome, _)| Self::Resolved(outcome.into_vec())))
+    }
+}
+
+/// Writes a batch's entries. An effect is begun once and resolved once.
+pub(super) fn journal(
+    entries: &BTreeMap<String, Entry>,
+    token: &Credential,
+    space: Space,
+    retention: u64,
+    state: &mut impl Lookup,
+    draft: &mut Draft,
+) -> Result<()> {
+    let mut outcomes = Vec::new();
+    for (effect, entry) in entries {
+        let conflict = |cause| Err(Error::conflict(format_args!("effect {effect:?} {cause}")));
+        match (entry, EffectState::find(space, effect, state)?) {
+            (Entry::Begin(protection, intent), None) => {
+                let intent = Intent {
+                    protection: *protection,
+                    intent: intent.clone(),
+                    store: token.incarnation.store.0,
+                    born: token.incarnation.born,
+                    generation: token.generation,
+                };
+                draft.put_record(&key(space, effect), &intent);
+            }
+            (Entry::Resolve(outcome), Some(EffectState::Unresolved(_))) => {
+                draft.delete(&key(space, effect));
+                outcomes.push((effect.as_str(), outcome));
+            }
+            (_, Some(EffectState::Resolved(_))) => return conflict("is already resolved"),
+            (Entry::Begin(..), Some(_)) => return conflict("has already begun"),
+            (Entry::Resolve(_), None) => return conflict("has not begun"),
+        }
+    }
+    if !outcomes.is_empty() {
+        Ledger::open(space, Area::ResolvedEffects, state)?.append(outcomes, retention, draft);
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The layout of keys in the tables: space, area, then the area's own key.
+
+use std::ops::Range;
+
+use super::Scope;
+use crate::Position;
+
+/// The position at which a scope was created. It outlives reincarnation and restore, and no later
+/// scope gets it again, so a dropped scope's keys can never show through.
+pub(crate) type Space = Position;
+
+/// The store's own space. It sorts last, so that the record of the applied position, which is in
+/// every flush, does not make each new table overlap all the older ones.
+const STORE: Space = Position::new(u64::MAX);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Area {
+    Data = 0,
+    Receipts = 1,
+    Sequences = 2,
+    History = 3,
+    UnresolvedEffects = 4,
+    ResolvedEffects = 5,
+    // In the store's own space:
+    Fences = 0x80,
+    Settings = 0x81,
+    Applied = 0x82,
+}
+
+pub(crate) const PREFIX_BYTES: usize = 9;
+
+pub(crate) fn prefix(space: Space, area: Area) -> [u8; PREFIX_BYTES] {
+    let mut prefix = [area as u8; PREFIX_BYTES];
+    prefix[..8].copy_from_slice(&space.get().to_be_bytes());
+    prefix
+}
+
+pub(crate) fn key(space: Space, area: Area, rest: &[u8]) -> Vec<u8> {
+    [&prefix(space, area), rest].concat()
+}
+
+pub(crate) fn area(space: Space, area: Area) -> Range<Vec<u8>> {
+    let start = prefix(space, area);
+    let mut end = start;
+    end[8] += 1;
+    start.into()..end.into()
+}
+
+/// The keys of `area` from `start` up to `end`, or to the area's end.
+pub(crate) fn span(space: Space, area: Area, start: &[u8], end: Option<&[u8]>) -> Range<Vec<u8>> {
+    let end = end.map_or_else(|| self::area(space, area).end, |end| key(space, area, end));
+    key(space, area, start)..end
+}
+
+pub(crate) fn whole_space(space: Space) -> Range<Vec<u8>> {
+    space.get().to_be_bytes().into()..space.plus(1).get().to_be_bytes().into()
+}
+
+/// Every key but the applied position: what a backup copies.
+pub(crate) fn contents() -> Range<Vec<u8>> {
+    Vec::new()..applied()
+}
+
+pub(crate) fn fence(scope: &Scope) -> Vec<u8> {
+    key(STORE, Area::Fences, scope.as_str().as_bytes())
+}
+
+pub(crate) fn fences() -> Range<Vec<u8>> {
+    area(STORE, Area::Fences)
+}
+
+pub(crate) fn settings() -> Vec<u8> {
+    key(STORE, Area::Settings, b"")
+}
+
+pub(crate) fn applied() -> Vec<u8> {
+    key(STORE, Area::Applied, b"")
+}

@@ -1,0 +1,107 @@
+//! Fence changes that make no owner, once the rule has allowed them.
+
+use std::sync::Arc;
+
+use super::{
+    ChangeKind, Consequence, Context, Decision, Draft, Fence, KeyBytes, Life, Receipt, Scope,
+    State, Verb, history, keys, limits,
+};
+use crate::{Generation, Position, Result};
+
+/// Stores a scope's new fence, with its entry in the history.
+pub(super) fn change(
+    kind: ChangeKind,
+    scope: &Scope,
+    mut fence: Fence,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Decision {
+    history::append(kind, &mut fence, cx.unix_millis, draft);
+    draft.put_record(&keys::fence(scope), &fence);
+    Decision {
+        receipt: Receipt::new(draft.position(), fence.mark),
+        life: fence.life(),
+        consequence: Consequence::Fence(Some(Arc::new(fence))),
+    }
+}
+
+pub(super) fn create(
+    scope: &Scope,
+    state: &mut impl State,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Result<Decision> {
+    if let Some(fence) = state.fence(scope)? {
+        return Ok(already(fence.space, &fence));
+    }
+    let fence = Fence::new(draft.position(), state.settings()?.first_mark);
+    Ok(change(ChangeKind::Create, scope, fence, cx, draft))
+}
+
+/// Ends the current generation for good. The mark stays.
+pub(super) fn end(
+    kind: ChangeKind,
+    scope: &Scope,
+    fence: &Fence,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Decision {
+    let mut new = fence.clone();
+    let Some(holding) = &mut new.holding else { return already(fence.born, fence) };
+    if let Some(ended) = holding.ended {
+        return already(ended, fence);
+    }
+    holding.ended = Some(draft.position());
+    change(kind, scope, new, cx, draft)
+}
+
+pub(super) fn operate(
+    verb: Verb,
+    scope: &Scope,
+    fence: &Fence,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Decision {
+    match verb {
+        Verb::Revoke => end(ChangeKind::Revoke, scope, fence, cx, draft),
+        Verb::Reincarnate => {
+            let born = draft.position();
+            let new = Fence { born, mark: Generation::new(0), holding: None, ..*fence };
+            change(ChangeKind::Reincarnate, scope, new, cx, draft)
+        }
+        Verb::Drop => {
+            draft.delete(&keys::fence(scope));
+            draft.delete_range(&keys::whole_space(fence.space));
+            let receipt = Receipt::new(draft.position(), fence.mark);
+            Decision { receipt, life: fence.life(), consequence: Consequence::Fence(None) }
+        }
+    }
+}
+
+/// Adds a public key to the store's, or takes one away.
+pub(super) fn trust(
+    key: &KeyBytes,
+    trusted: bool,
+    state: &mut impl State,
+    draft: &mut Draft,
+) -> Result<Decision> {
+    let mut settings = state.settings()?;
+    let repeat = settings.public_keys.contains(key) == trusted;
+    if !repeat {
+        settings.public_keys.retain(|held| held != key);
+        settings.public_keys.extend(trusted.then_some(key));
+        limits::at_most(settings.public_keys.len(), limits::PUBLIC_KEYS, "public keys")?;
+        draft.put_record(&keys::settings(), &settings);
+    }
+    let (position, consequence) = match repeat {
+        true => (Position::new(draft.position().get() - 1), Consequence::Nothing),
+        false => (draft.position(), Consequence::Keys),
+    };
+    let receipt = Receipt { position, generation: Generation::new(0), repeat };
+    Ok(Decision { receipt, life: Life::default(), consequence })
+}
+
+fn already(position: Position, fence: &Fence) -> Decision {
+    let receipt = Receipt::repeated(position, fence.mark);
+    Decision { receipt, life: fence.life(), consequence: Consequence::Nothing }
+}

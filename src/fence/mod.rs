@@ -1,0 +1,45 @@
+//! Who may write, and what a write becomes. Start with [`rule`].
+//!
+//! There is no I/O here, no thread and no clock: a request, a [`State`] and a [`Context`] go in,
+//! and mutations or a refusal come out.
+
+mod batch;
+mod claim;
+pub(crate) mod codec;
+mod condition;
+mod draft;
+mod effect;
+mod history;
+pub(crate) mod keys;
+mod ledger;
+pub mod limits;
+mod lives;
+mod range;
+mod receipt;
+mod record;
+mod request;
+pub(crate) mod rule;
+mod sequence;
+mod state;
+mod token;
+mod write;
+
+pub use batch::Batch;
+pub use claim::Claim;
+pub use condition::Condition;
+pub use effect::{Effect, EffectState, Protection, Recovery};
+pub use history::{ChangeKind, HistoryEntry};
+pub use range::KeyRange;
+pub use receipt::{Outcome, Receipt};
+pub use token::Token;
+
+pub(crate) use batch::SealedBatch;
+pub(crate) use claim::{Digest, Scope, Secret};
+pub(crate) use draft::{Draft, Mutations, decode_record, unstamp};
+pub(crate) use record::{Fence, Life, Settings};
+pub(crate) use request::{
+    Consequence, Decision, Install, KeyBytes, Proof, Request, Seen, Source, Verb,
+};
+pub(crate) use sequence::current_number;
+pub(crate) use state::{Context, Lookup, State};
+pub(crate) use token::Credential;

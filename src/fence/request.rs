@@ -1,0 +1,125 @@
+//! What can be asked of the rule, and what it answers.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Claim, Credential, Fence, Life, Receipt, Scope, SealedBatch};
+use crate::{Generation, Incarnation, Position};
+
+/// An Ed25519 public key.
+pub(crate) type KeyBytes = [u8; 32];
+
+pub(crate) enum Request {
+    Write(Arc<Credential>, SealedBatch),
+    /// Is this the token installed? Changes nothing.
+    Check(Arc<Credential>),
+    Renew(Arc<Credential>),
+    Release(Arc<Credential>),
+    /// Did this operation commit? A repeat's receipt says yes. Changes nothing.
+    Outcome {
+        token: Arc<Credential>,
+        op_id: String,
+        since: Position,
+    },
+    Install(Box<Install>),
+    Create(Scope),
+    /// An operator's step against the fence that the operator saw.
+    Operate(Verb, Scope, Box<Seen>),
+    AddKey(Box<KeyBytes>),
+    RemoveKey(Box<KeyBytes>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verb {
+    Revoke,
+    Reincarnate,
+    Drop,
+}
+
+/// A fence as the sender last saw it. The request is refused if it has moved since.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seen {
+    pub(crate) incarnation: Incarnation,
+    pub(crate) mark: Generation,
+}
+
+#[derive(Clone)]
+pub(crate) struct Install {
+    pub(crate) claim: Claim,
+    pub(crate) source: Source,
+    pub(crate) seen: Option<Seen>,
+    pub(crate) batch: SealedBatch,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) only_if_free: bool,
+}
+
+/// Where an install's generation comes from.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// The store's own counter.
+    Next,
+    Grant(Credential, Proof),
+}
+
+/// What the `authority` room established about a grant before it was queued.
+#[derive(Clone, Copy)]
+pub(crate) enum Proof {
+    /// Nothing, so it passes only as a retry of the current install.
+    Unvouched,
+    Vouched,
+    /// This key signed it. Whether the key still counts is decided in commit order.
+    SignedBy(KeyBytes),
+}
+
+/// The answer to a request that was not refused.
+pub(crate) struct Decision {
+    pub(crate) receipt: Receipt,
+    pub(crate) life: Life,
+    pub(crate) consequence: Consequence,
+}
+
+/// What a decision means beyond its mutations.
+pub(crate) enum Consequence {
+    /// A repeat or a question: no position is used.
+    Nothing,
+    /// The scope's lease starts over. No position is used.
+    Renewal(Duration),
+    Write,
+    /// The scope's new fence, or `None` when it is dropped. Whoever owned it no longer does.
+    Fence(Option<Arc<Fence>>),
+    Keys,
+}
+
+impl Request {
+    pub(crate) fn scope(&self) -> Option<&Scope> {
+        match self {
+            Self::Write(token, _)
+            | Self::Check(token)
+            | Self::Renew(token)
+            | Self::Release(token)
+            | Self::Outcome { token, .. } => Some(&token.scope),
+            Self::Install(install) => Some(&install.claim.scope),
+            Self::Create(scope) | Self::Operate(_, scope, _) => Some(scope),
+            Self::AddKey(_) | Self::RemoveKey(_) => None,
+        }
+    }
+
+    /// Roughly the bytes that it takes in the queue and the WAL.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Write(_, batch) => batch.weight(),
+            Self::Install(install) => install.batch.weight(),
+            Self::Operate(Verb::Drop, ..) => SealedBatch::RANGE_DELETE_WEIGHT,
+            _ => 0,
+        }
+    }
+}
+
+impl Consequence {
+    pub(crate) fn is_commit(&self) -> bool {
+        matches!(self, Self::Write) || self.is_fence_change()
+    }
+
+    pub(crate) fn is_fence_change(&self) -> bool {
+        matches!(self, Self::Fence(_) | Self::Keys)
+    }
+}

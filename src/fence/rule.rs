@@ -1,0 +1,234 @@
+//! The fence rule.
+//!
+//! Requests are decided one at a time, each against the state that the ones before it left, and
+//! commit in that same order. So the check and the effect are one step, and the promise rests on
+//! three facts that can be read off this file:
+//!
+//! 1. A batch becomes mutations only after [`admit`], or as part of the [`install`] it came with.
+//! 2. [`admit`] passes one token: the one whose hash the fence holds, until that holding ends.
+//! 3. [`install`] is the only way to a new holding, and it always raises the mark.
+//!
+//! The clock appears once, in [`refuse_unless_free`], where it can only hold a takeover back.
+
+use std::sync::Arc;
+
+use super::record::Holding;
+use super::{
+    ChangeKind, Consequence, Context, Credential, Decision, Draft, Fence, Install, Proof, Receipt,
+    Request, Scope, SealedBatch, Seen, Source, State, Token, lives, receipt, write,
+};
+use crate::{Error, Generation, Incarnation, Result};
+
+/// Decides one request. If that makes a commit, its mutations are in `draft`.
+pub(crate) fn decide(
+    request: &Request,
+    state: &mut impl State,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Result<Decision> {
+    match request {
+        Request::Write(token, batch) => write(token, batch, state, cx, draft),
+        Request::Install(request) => install(request, state, cx, draft),
+        Request::Check(token) => {
+            let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
+            Ok(repeat(&fence, admit(token, &fence)?, Consequence::Nothing))
+        }
+        Request::Renew(token) => {
+            let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
+            Ok(renew(&fence, admit(token, &fence)?))
+        }
+        Request::Release(token) => {
+            let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
+            holding_of(token, &fence)?;
+            Ok(lives::end(ChangeKind::Release, &token.scope, &fence, cx, draft))
+        }
+        Request::Outcome { token, op_id, since } => {
+            let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
+            receipt::outcome(token, op_id, *since, &fence, state)
+        }
+        Request::Create(scope) => lives::create(scope, state, cx, draft),
+        Request::Operate(verb, scope, seen) => {
+            let fence = unmoved(scope, **seen, state, cx)?;
+            Ok(lives::operate(*verb, scope, &fence, cx, draft))
+        }
+        Request::AddKey(key) => lives::trust(key, true, state, draft),
+        Request::RemoveKey(key) => lives::trust(key, false, state, draft),
+    }
+}
+
+/// Checks the incarnation, then for a receipt, then the fence, then the conditions. The receipt
+/// comes before the fence so that a write that committed is never reported as failed.
+fn write(
+    token: &Credential,
+    batch: &SealedBatch,
+    state: &mut impl State,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Result<Decision> {
+    let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
+    let admitted = admit(token, &fence).map(drop);
+    let (receipt, consequence) = match receipt::earlier(token, &admitted, batch, &fence, state)? {
+        receipt::Earlier::Committed(first) => (first, Consequence::Nothing),
+        receipt::Earlier::Not(ledger) => {
+            admitted?;
+            write::draft(token, batch, ledger, &fence, state, cx, draft)?;
+            (Receipt::new(draft.position(), fence.mark), Consequence::Write)
+        }
+    };
+    Ok(Decision { receipt, life: fence.life(), consequence })
+}
+
+/// Passes the very token that is installed, while its generation lasts.
+pub(super) fn admit<'f>(token: &Credential, fence: &'f Fence) -> Result<&'f Holding> {
+    let holding = holding_of(token, fence)?;
+    match holding.ended {
+        None => Ok(holding),
+        Some(_) => Err(Error::Released { scope: token.scope.name(), generation: fence.mark }),
+    }
+}
+
+fn holding_of<'f>(token: &Credential, fence: &'f Fence) -> Result<&'f Holding> {
+    match &fence.holding {
+        Some(holding) if holding.token == token.digest => Ok(holding),
+        _ => Err(not_the_mark(&token.scope, token.generation, fence)),
+    }
+}
+
+fn install(
+    request: &Install,
+    state: &mut impl State,
+    cx: &Context,
+    draft: &mut Draft,
+) -> Result<Decision> {
+    let Install { claim, source, batch, .. } = request;
+    let scope = &claim.scope;
+    let old = match (source, request.seen) {
+        (Source::Grant(grant, _), _) => fence_of(scope, grant.incarnation, state, cx)?,
+        (Source::Next, Some(seen)) => fence_of(scope, seen.incarnation, state, cx)?,
+        (Source::Next, None) => match state.fence(scope)? {
+            Some(fence) => fence,
+            None => Arc::new(Fence::new(draft.position(), state.settings()?.first_mark)),
+        },
+    };
+    let token_for = |generation| match source {
+        Source::Grant(grant, _) => grant.clone(),
+        Source::Next => {
+            Token::new(claim.clone(), old.incarnation(cx.store), generation).credential()
+        }
+    };
+
+    // A retry of the current install uses no generation, and needs no authority.
+    let retried = token_for(old.mark);
+    if holding_of(&retried, &old).is_ok() {
+        let holding = admit(&retried, &old)?;
+        if holding.batch != batch.fingerprint() {
+            return Err(Error::conflict("this claim was installed with another batch"));
+        }
+        return Ok(renew(&old, holding));
+    }
+
+    if let Some(seen) = request.seen {
+        unmoved(scope, seen, state, cx)?;
+    }
+    if request.only_if_free {
+        refuse_unless_free(scope, &old, state, cx)?;
+    }
+    let token = token_for(next_generation(scope, source, &old, state)?);
+
+    let holding = Holding {
+        holder: claim.holder().into(),
+        token: token.digest,
+        installed: draft.position(),
+        batch: batch.fingerprint(),
+        ttl: request.ttl,
+        ended: None,
+    };
+    let new = Fence { mark: token.generation, holding: Some(holding), ..*old };
+    if let receipt::Earlier::Not(ledger) = receipt::earlier(&token, &Ok(()), batch, &new, state)? {
+        write::draft(&token, batch, ledger, &new, state, cx, draft)?;
+    }
+    Ok(lives::change(ChangeKind::Install, scope, new, cx, draft))
+}
+
+/// A generation above the mark, from the store's counter or from a grant with proof.
+fn next_generation(
+    scope: &Scope,
+    source: &Source,
+    fence: &Fence,
+    state: &mut impl State,
+) -> Result<Generation> {
+    match source {
+        Source::Next => {
+            fence.mark.checked_add(1).ok_or_else(|| Error::Exhausted { scope: scope.name() })
+        }
+        Source::Grant(grant, _) if grant.generation <= fence.mark => {
+            Err(stale(scope, grant.generation, fence))
+        }
+        Source::Grant(grant, Proof::Vouched) => Ok(grant.generation),
+        Source::Grant(grant, Proof::SignedBy(key)) => {
+            if state.settings()?.public_keys.contains(key) {
+                Ok(grant.generation)
+            } else {
+                Err(Error::not_authorized("the grant's signer is not among the store's keys"))
+            }
+        }
+        Source::Grant(_, Proof::Unvouched) => Err(Error::not_authorized("nobody vouched for it")),
+    }
+}
+
+fn refuse_unless_free(
+    scope: &Scope,
+    fence: &Fence,
+    state: &impl State,
+    cx: &Context,
+) -> Result<()> {
+    let Some(owner) = fence.owner() else { return Ok(()) };
+    let remaining =
+        owner.ttl.map(|ttl| ttl.saturating_sub(cx.now.saturating_sub(state.renewed(scope))));
+    if remaining.is_some_and(|remaining| remaining.is_zero()) {
+        return Ok(());
+    }
+    Err(Error::LeaseHeld { scope: scope.name(), holder: owner.holder.clone(), remaining })
+}
+
+/// The scope's fence, if the scope is still in the life that the request was made for.
+fn fence_of(
+    scope: &Scope,
+    incarnation: Incarnation,
+    state: &mut impl State,
+    cx: &Context,
+) -> Result<Arc<Fence>> {
+    match state.fence(scope)? {
+        Some(fence) if fence.incarnation(cx.store) == incarnation => Ok(fence),
+        None if incarnation.store == cx.store => Err(Error::Dropped { scope: scope.name() }),
+        _ => Err(Error::OtherIncarnation { scope: scope.name() }),
+    }
+}
+
+/// The scope's fence, if it is still as the sender saw it.
+fn unmoved(scope: &Scope, seen: Seen, state: &mut impl State, cx: &Context) -> Result<Arc<Fence>> {
+    let fence = fence_of(scope, seen.incarnation, state, cx)?;
+    if fence.mark == seen.mark { Ok(fence) } else { Err(not_the_mark(scope, seen.mark, &fence)) }
+}
+
+fn renew(fence: &Fence, holding: &Holding) -> Decision {
+    repeat(fence, holding, holding.ttl.map_or(Consequence::Nothing, Consequence::Renewal))
+}
+
+/// Answers with the receipt of the current install.
+fn repeat(fence: &Fence, holding: &Holding, consequence: Consequence) -> Decision {
+    let receipt = Receipt::repeated(holding.installed, fence.mark);
+    Decision { receipt, life: fence.life(), consequence }
+}
+
+fn not_the_mark(scope: &Scope, generation: Generation, fence: &Fence) -> Error {
+    if generation < fence.mark {
+        stale(scope, generation, fence)
+    } else {
+        Error::NotInstalled { scope: scope.name(), generation, mark: fence.mark }
+    }
+}
+
+fn stale(scope: &Scope, generation: Generation, fence: &Fence) -> Error {
+    Error::Stale { scope: scope.name(), generation, mark: fence.mark, holder: fence.holder() }
+}

@@ -1,0 +1,48 @@
+//! All that the rule may know.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::de::DeserializeOwned;
+
+use super::{Fence, Scope, Settings, codec, decode_record, keys};
+use crate::{Position, Result, StoreId};
+
+/// Point reads of stored bytes. An error is never "absent".
+pub(crate) trait Lookup {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// A record and the position of the commit that wrote it.
+    fn record<T: DeserializeOwned>(&mut self, key: &[u8]) -> Result<Option<(T, Position)>> {
+        self.get(key)?.as_deref().map(decode_record).transpose()
+    }
+
+    fn stored_fence(&mut self, scope: &Scope) -> Result<Option<Fence>> {
+        Ok(self.record(&keys::fence(scope))?.map(|(fence, _)| fence))
+    }
+
+    fn settings(&mut self) -> Result<Settings> {
+        let record = self.record(&keys::settings())?;
+        Ok(record.ok_or_else(|| codec::undecodable("the store's settings are missing"))?.0)
+    }
+}
+
+/// The store as every commit decided so far leaves it, durable yet or not.
+pub(crate) trait State: Lookup {
+    /// [`Lookup::stored_fence`], from a cache.
+    fn fence(&mut self, scope: &Scope) -> Result<Option<Arc<Fence>>>;
+
+    /// When the scope's lease last began or was renewed. Zero if that was before the store opened,
+    /// which gives a held lease its full time again; it may also be zero once the lease is over.
+    fn renewed(&self, scope: &Scope) -> Duration;
+}
+
+/// The circumstances of a decision.
+pub(crate) struct Context {
+    pub(crate) store: StoreId,
+    /// Monotonic time since the store opened. It decides only whether a lease is live.
+    pub(crate) now: Duration,
+    /// Milliseconds since 1970. It is written into the history and decides nothing.
+    pub(crate) unix_millis: u64,
+    /// How many receipts, and how many resolved effects, each scope keeps at least.
+    pub(crate) retention: u64,
+}

@@ -1,0 +1,62 @@
+//! An embedded key-value engine in which a replaced owner cannot write.
+//!
+//! A lock or a lease only tells a process what it once held: it can pause, lose ownership, wake
+//! and send its write. So the store itself keeps, for each scope, the highest generation
+//! installed, and checks it in the same atomic step as the write. Every commit is durable before
+//! it is answered.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path();
+//! let store = fencekv::Store::create(path)?;
+//! let old = store.take_over("billing", "worker-a")?; // Generation 1.
+//! old.put("invoice/7", "draft")?;
+//!
+//! let new = store.take_over("billing", "worker-b")?; // Generation 2.
+//! assert!(matches!(old.put("invoice/7", "late"), Err(fencekv::Error::Stale { .. })));
+//!
+//! let mut batch = fencekv::Batch::new();
+//! batch.put("invoice/7", "sent").delete("draft/7");
+//! let receipt = new.submit(batch).wait()?; // Or `.await`, on any runtime.
+//! assert_eq!(receipt.generation, 2);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | to | see |
+//! | --- | --- |
+//! | open a store | [`Store`], [`Options`] |
+//! | become an owner | [`Store::take_over`], [`Store::acquire`], [`Store::install`], [`Takeover`] |
+//! | write and read | [`Owner`], [`Batch`], [`Pending`], [`View`] |
+//! | retry safely | [`Batch::op_id`], [`Batch::advance`], [`Store::outcome`] |
+//! | act outside the store | [`Batch::begin_effect`] |
+//! | take generations from elsewhere | [`Signer`], [`Authority`] |
+//! | operate it | [`Change`], [`Store::backup`], [`Store::stats`] |
+
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod authority;
+#[cfg(feature = "cli")]
+mod bench;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod commit;
+mod fence;
+mod store;
+mod tables;
+mod wal;
+#[cfg(feature = "cli")]
+mod wire;
+mod words;
+
+pub use authority::{Authority, Grant, PublicKey, Scheme, Signer, Vouch};
+pub use commit::{Clock, Counters, Pending};
+pub use fence::{
+    Batch, ChangeKind, Claim, Condition, Effect, EffectState, HistoryEntry, KeyRange, Outcome,
+    Protection, Receipt, Recovery, Token, limits,
+};
+pub use store::{
+    Backup, Change, Entry, Options, Owner, Pipeline, Scan, ScopeInfo, Stats, Store, Takeover,
+    Versioned, View,
+};
+pub use words::{Error, ErrorClass, Generation, Incarnation, Position, Result, StoreId};

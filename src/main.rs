@@ -1,0 +1,5 @@
+//! The `fencekv` command.
+
+fn main() -> std::process::ExitCode {
+    fencekv::cli::main()
+}

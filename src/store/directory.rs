@@ -1,0 +1,172 @@
+//! A store's directory: who holds it, what is in it, and how a store comes to be there.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::identity::Identity;
+use crate::wal::{DirLock, Disk, Home};
+use crate::{Error, Result, StoreId, tables};
+
+/// Its presence is what makes a directory a store.
+const IDENTITY: &str = "FENCEKV";
+/// The one file in a backup's directory.
+pub(super) const BACKUP: &str = "BACKUP";
+
+/// Work that fills a directory. Until it is done, a marker file says so.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Labour {
+    Create,
+    Restore,
+    Backup,
+}
+
+impl Labour {
+    fn marker(self) -> &'static str {
+        match self {
+            Self::Create => "HALF-CREATED",
+            Self::Restore => "HALF-RESTORED",
+            Self::Backup => "HALF-BACKED-UP",
+        }
+    }
+}
+
+/// A directory that this process alone holds.
+pub(super) struct Directory {
+    pub(super) path: PathBuf,
+    disk: Arc<dyn Disk>,
+    _lock: DirLock,
+}
+
+impl Directory {
+    /// Locks a directory that exists. RocksDB's own lock is too easily lost or bypassed.
+    pub(super) fn lock(disk: &Arc<dyn Disk>, path: &Path) -> Result<Self> {
+        // So that the store stays where it is when the process changes its working directory.
+        let path = std::path::absolute(path).map_err(Error::io(path))?;
+        match disk.lock(&path) {
+            Ok(Some(_lock)) => Ok(Self { path, disk: disk.clone(), _lock }),
+            Ok(None) => Err(Error::InUse { path }),
+            Err(error) => Err(absent_or_io(&path, error)),
+        }
+    }
+
+    /// Makes the directory and its parents if need be, durably, and locks it.
+    pub(super) fn make(disk: &Arc<dyn Disk>, path: &Path) -> Result<Self> {
+        make_dir(&**disk, &std::path::absolute(path).map_err(Error::io(path))?)?;
+        Self::lock(disk, path)
+    }
+
+    pub(super) fn tables(&self) -> PathBuf {
+        self.path.join(tables::DIR)
+    }
+
+    pub(super) fn wal(&self, store: StoreId) -> Home {
+        Home::new(self.disk.clone(), &self.path, store)
+    }
+
+    pub(super) fn identity(&self) -> Result<Identity> {
+        identity(&*self.disk, &self.path)
+    }
+
+    /// Marks the directory as half done, and returns the marker's path. It must be empty, or hold
+    /// only what an interrupted labour of the same kind left, which goes.
+    pub(super) fn begin(&self, labour: Labour) -> Result<PathBuf> {
+        let mut entries = entries(&*self.disk, &self.path)?;
+        let resumed = entries.iter().any(|entry| entry == labour.marker());
+        entries.retain(|entry| entry != labour.marker());
+        if let Some(entry) = entries.iter().find(|entry| !(resumed && is_part_of_a_store(entry))) {
+            return Err(Error::NotEmpty { path: self.path.clone(), entry: entry.clone() });
+        }
+
+        let marker = self.path.join(labour.marker());
+        self.disk.create(&marker).map_err(Error::io(&marker))?;
+        self.sync()?;
+        for entry in entries {
+            let path = self.path.join(entry);
+            self.disk.remove(&path).map_err(Error::io(&path))?;
+        }
+        Ok(marker)
+    }
+
+    /// Turns a half-made store into a whole one, in one rename.
+    pub(super) fn finish_store(&self, marker: &Path, identity: &Identity) -> Result<()> {
+        self.sync()?;
+        let file = self.disk.open(marker).map_err(Error::io(marker))?;
+        file.write_at(0, &identity.encode())
+            .and_then(|()| file.sync())
+            .map_err(Error::io(marker))?;
+        self.finish(marker, IDENTITY)
+    }
+
+    pub(super) fn finish(&self, marker: &Path, name: &str) -> Result<()> {
+        self.disk.rename(marker, &self.path.join(name)).map_err(Error::io(marker))?;
+        self.sync()
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.path).map_err(Error::io(&self.path))
+    }
+}
+
+/// The identity of the store in `dir`, or what is there instead. It never changes, so it can be
+/// read without the lock.
+pub(super) fn identity(disk: &dyn Disk, dir: &Path) -> Result<Identity> {
+    let entries = entries(disk, dir)?;
+    let has = |name| entries.iter().any(|entry| entry == name);
+    let file = dir.join(IDENTITY);
+    let cause = if has(IDENTITY) {
+        return Identity::decode(&disk.read(&file).map_err(Error::io(&file))?, &file);
+    } else if has(Labour::Create.marker()) {
+        "creating a store there was interrupted; create it again"
+    } else if has(Labour::Restore.marker()) {
+        "a restore or salvage into it was interrupted; run that again"
+    } else if has(BACKUP) || has(Labour::Backup.marker()) {
+        "it holds a backup, which has to be restored before it is a store"
+    } else if entries.iter().filter(|entry| is_part_of_a_store(entry)).count() > 1 {
+        return Err(Error::damaged(file, "it is missing"));
+    } else {
+        "there is no store in that directory"
+    };
+    Err(Error::NoSuchStore { path: dir.into(), cause: cause.into() })
+}
+
+fn entries(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>> {
+    let mut entries = disk.list(dir).map_err(|error| absent_or_io(dir, error))?;
+    // The root of a fresh ext4 volume counts as empty.
+    entries.retain(|entry| entry != "lost+found");
+    entries.sort();
+    Ok(entries)
+}
+
+fn is_part_of_a_store(entry: &str) -> bool {
+    entry == tables::DIR || Home::ENTRIES.contains(&entry)
+}
+
+fn make_dir(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    let Some(parent) = dir.parent() else { return Ok(()) };
+    let made = match disk.create_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            make_dir(disk, parent)?;
+            disk.create_dir(dir)
+        }
+        made => made,
+    };
+    match made {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::io(dir)(error)),
+        // One that exists may be left from an attempt that ended before this sync. If its parent
+        // is closed to us, it was not we who made it.
+        made => match disk.sync_dir(parent) {
+            Err(error) if made.is_err() && error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            synced => synced.map_err(Error::io(parent)),
+        },
+    }
+}
+
+fn absent_or_io(dir: &Path, error: io::Error) -> Error {
+    let cause = match error.kind() {
+        ErrorKind::NotFound => "there is no such directory",
+        ErrorKind::NotADirectory => "it is not a directory",
+        _ => return Error::io(dir)(error),
+    };
+    Error::NoSuchStore { path: dir.into(), cause: cause.into() }
+}

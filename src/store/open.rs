@@ -1,0 +1,168 @@
+//! Creating a store, and opening one: inspect, then recover, and only then answer.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::directory::{Directory, Labour};
+use super::identity::Identity;
+use super::{Options, Store};
+use crate::commit::{Config, Engine, applied_link, apply_frame};
+use crate::fence::{Draft, Settings, keys};
+use crate::tables::{Access, Tables};
+use crate::wal::{Extent, Inspection, Link, Wal};
+use crate::{Error, Position, Result, Scheme, StoreId};
+
+impl Options {
+    /// Makes a store in a directory that is empty or does not exist, and opens it.
+    pub fn create(&self, path: impl AsRef<Path>) -> Result<Store> {
+        self.check()?;
+        let settings = self.first_settings()?;
+        let directory = Directory::make(&self.parts.disk, path.as_ref())?;
+        self.create_in(&directory, settings)?;
+        self.open_in(directory)
+    }
+
+    /// Opens a store, and recovers it if it was not closed. It never creates one: an empty mount
+    /// must not become a healthy store at generation 1.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        self.check()?;
+        self.open_in(Directory::lock(&self.parts.disk, path.as_ref())?)
+    }
+
+    /// Opens a store, or makes one if the directory is empty or does not exist.
+    pub fn open_or_create(&self, path: impl AsRef<Path>) -> Result<Store> {
+        if self.remembered.is_some() {
+            return self.open(path);
+        }
+        self.check()?;
+        let directory = Directory::make(&self.parts.disk, path.as_ref())?;
+        if let Err(Error::NoSuchStore { .. }) = directory.identity() {
+            self.create_in(&directory, self.first_settings()?)?;
+        }
+        self.open_in(directory)
+    }
+
+    fn first_settings(&self) -> Result<(Scheme, Settings)> {
+        let public_keys: Vec<_> = self.first_keys.iter().map(|key| key.0).collect();
+        match self.gate.scheme() {
+            _ if self.remembered.is_some() => {
+                Err(Error::invalid("a new store cannot be a remembered one"))
+            }
+            None => {
+                Err(Error::invalid("a new store needs an authority, not an administrative open"))
+            }
+            Some(Scheme::Signed) if public_keys.is_empty() => {
+                Err(Error::invalid("a new signed store needs a public key"))
+            }
+            Some(scheme) => Ok((scheme, Settings { public_keys, ..Settings::default() })),
+        }
+    }
+
+    fn create_in(
+        &self,
+        directory: &Directory,
+        (scheme, settings): (Scheme, Settings),
+    ) -> Result<()> {
+        self.build(directory, Labour::Create, scheme, Position::new(0), |tables, start| {
+            let mut draft = Draft::default();
+            draft.put_record(&keys::settings(), &settings);
+            apply_frame(tables, draft.mutations().as_bytes(), start)
+        })
+    }
+
+    /// Makes a store with a new id, whose last position is `start` and whose tables `fill` writes.
+    pub(super) fn build(
+        &self,
+        directory: &Directory,
+        labour: Labour,
+        scheme: Scheme,
+        start: Position,
+        fill: impl FnOnce(&dyn Tables, Link) -> Result<()>,
+    ) -> Result<()> {
+        let marker = directory.begin(labour)?;
+        let id = StoreId(self.parts.entropy.secret()?);
+        let start = Link::first(id, start);
+        Wal::create(&directory.wal(id), start, self.wal_limit)?;
+
+        let tables = self.open_tables(&directory.tables(), Access::Create)?;
+        fill(&*tables, start)?;
+        tables.flush()?;
+        tables.close();
+        directory.finish_store(&marker, &Identity { id, scheme })
+    }
+
+    pub(super) fn open_in(&self, directory: Directory) -> Result<Store> {
+        let identity = directory.identity()?;
+        self.check_scheme(&identity.scheme)?;
+
+        // A writable open would delete the tables that a damaged MANIFEST no longer lists.
+        let inspected = self.open_tables(&directory.tables(), Access::Inspect)?;
+        let inspection = inspect(&directory, identity.id, &*inspected, Extent::Needed)?;
+        inspection.verdict(&directory.tables())?;
+        drop(inspected);
+        self.check_remembered(identity.id, inspection.end().position)?;
+
+        directory.sync()?;
+        let wal = Wal::recover(&inspection, self.wal_limit)?;
+        let tables = self.open_tables(&directory.tables(), Access::Write)?;
+        for (body, end) in inspection.unapplied() {
+            apply_frame(&*tables, body, end)?;
+        }
+        if applied_link(tables.get(&keys::applied())?)? != wal.end() {
+            return Err(Error::damaged(
+                directory.tables(),
+                "it changed while the store was opening",
+            ));
+        }
+        tracing::info!(path = ?directory.path, position = %wal.end().position, "opened");
+
+        let config = Config {
+            store: identity.id,
+            clock: self.parts.clock.clone(),
+            queue_limit: self.queue_limit,
+            cached_fences: self.cached_fences,
+            retention: self.retention,
+            wal_limit: self.wal_limit,
+            manual: !self.parts.threads,
+        };
+        let engine = Engine::start(wal, tables.clone(), &config)?;
+        Ok(Store::assemble(identity, directory, engine, tables, self.clone()))
+    }
+
+    pub(super) fn open_tables(&self, dir: &Path, access: Access) -> Result<Arc<dyn Tables>> {
+        self.parts.backend.open(dir, access, self.cache_bytes)
+    }
+
+    pub(super) fn check_scheme(&self, recorded: &Scheme) -> Result<()> {
+        match self.gate.scheme() {
+            Some(requested) if requested != *recorded => Err(Error::WrongScheme {
+                recorded: recorded.to_string(),
+                requested: requested.to_string(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {
+        let cause = match self.remembered {
+            Some((wanted, _)) if wanted != id => format!("its id is {id}, not {wanted}"),
+            Some((_, seen)) if seen > end => format!("it ends at position {end}, before {seen}"),
+            _ => return Ok(()),
+        };
+        Err(Error::RolledBack { cause })
+    }
+}
+
+/// Reads the WAL against the tables, changing neither.
+pub(super) fn inspect(
+    directory: &Directory,
+    id: StoreId,
+    tables: &dyn Tables,
+    extent: Extent,
+) -> Result<Inspection> {
+    let Some(applied) = tables.get(&keys::applied())? else {
+        let cause = "it has no applied position: its MANIFEST is cut short or an older copy";
+        return Err(Error::damaged(directory.tables(), cause));
+    };
+    Ok(Inspection::of(directory.wal(id), applied_link(Some(applied))?, extent))
+}

@@ -1,0 +1,172 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::authority::{Entropy, Gate, OsEntropy};
+use crate::commit::SystemClock;
+use crate::tables::{Backend, Rocks};
+use crate::wal::{Disk, OsDisk};
+use crate::{Authority, Clock, Error, Position, PublicKey, Result, StoreId, limits};
+
+/// How to create, open or restore a store. No option trades durability for anything.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let store = fencekv::Options::new().retention(1_000_000).open_or_create(dir.path())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) parts: Parts,
+    pub(super) gate: Gate,
+    pub(super) first_keys: Vec<PublicKey>,
+    pub(super) remembered: Option<(StoreId, Position)>,
+    pub(super) retention: u64,
+    pub(super) queue_limit: usize,
+    pub(super) cached_fences: usize,
+    pub(super) cache_bytes: usize,
+    pub(super) wal_limit: u64,
+    pub(super) jump: u64,
+}
+
+/// What a store is assembled from. A simulation replaces every one.
+#[derive(Clone)]
+pub(crate) struct Parts {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) entropy: Arc<dyn Entropy>,
+    pub(crate) threads: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            parts: Parts {
+                disk: Arc::new(OsDisk),
+                backend: Arc::new(Rocks),
+                clock: Arc::new(SystemClock(Instant::now())),
+                entropy: Arc::new(OsEntropy),
+                threads: true,
+            },
+            gate: Gate::Local,
+            first_keys: Vec::new(),
+            remembered: None,
+            retention: 100_000,
+            queue_limit: 4096,
+            cached_fences: 200_000,
+            cache_bytes: 64 << 20,
+            wal_limit: 128 << 20,
+            jump: 10_000_000_000_000,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, with the local authority.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Selects the signed scheme.
+    ///
+    /// A new store starts with `first_keys`. An existing one keeps the keys that it has, which
+    /// change only through [`Change::add_key`](crate::Change::add_key) and
+    /// [`Change::remove_key`](crate::Change::remove_key).
+    pub fn signed(self, first_keys: impl IntoIterator<Item = PublicKey>) -> Self {
+        Self { gate: Gate::Signed, first_keys: first_keys.into_iter().collect(), ..self }
+    }
+
+    /// Selects an authority of your own.
+    pub fn authority(self, authority: impl Authority) -> Self {
+        Self { gate: Gate::Outside(Arc::new(authority)), first_keys: Vec::new(), ..self }
+    }
+
+    /// Opens a store of any scheme, for everything but installs.
+    pub fn administrative(self) -> Self {
+        Self { gate: Gate::Shut, ..self }
+    }
+
+    /// Refuses to open any store but `id`, and that one unless it has reached `position`.
+    ///
+    /// A directory or volume that was put back as a whole looks healthy from inside. Keep
+    /// [`Store::id`](crate::Store::id) and your latest takeover's position somewhere else, and
+    /// give them here.
+    pub fn remembered(self, id: StoreId, position: Position) -> Self {
+        Self { remembered: Some((id, position)), ..self }
+    }
+
+    /// How many receipts of operation ids, and how many resolved effects, each scope keeps at
+    /// least. It keeps up to twice as many. The default is 100,000.
+    pub fn retention(self, records: u64) -> Self {
+        Self { retention: records, ..self }
+    }
+
+    /// How many requests may be queued before the next has to wait. The default is 4,096.
+    ///
+    /// The queue is also full at 32 MiB.
+    pub fn queue_limit(self, requests: usize) -> Self {
+        Self { queue_limit: requests, ..self }
+    }
+
+    /// How many scopes' fences stay in memory. The default is 200,000.
+    pub fn cached_fences(self, scopes: usize) -> Self {
+        Self { cached_fences: scopes, ..self }
+    }
+
+    /// The size of the cache for the tables' blocks, indexes and filters. The default is 64 MiB.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        Self { cache_bytes: bytes, ..self }
+    }
+
+    /// The size of WAL at which the tables are made to flush, which bounds the work of reopening
+    /// after a crash. The default is 128 MiB, and the least 4 KiB.
+    pub fn wal_limit(self, bytes: u64) -> Self {
+        Self { wal_limit: bytes, ..self }
+    }
+
+    /// How far a restore or a salvage moves positions and local marks ahead. The default is 10¹³.
+    ///
+    /// It must be more than the lost store can have used since the copy was taken.
+    pub fn jump(self, amount: u64) -> Self {
+        Self { jump: amount, ..self }
+    }
+
+    /// The clock for leases, in place of the system's.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.parts.clock = Arc::new(clock);
+        self
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let floors = [
+            ("retention", self.retention, 1),
+            ("queue_limit", self.queue_limit as u64, 1),
+            ("cached_fences", self.cached_fences as u64, 1),
+            ("wal_limit", self.wal_limit, 4 << 10),
+            ("jump", self.jump, 1),
+        ];
+        if let Some((name, _, least)) = floors.iter().find(|(_, value, least)| value < least) {
+            return Err(Error::invalid(format_args!("{name} must be at least {least}")));
+        }
+        limits::at_most(self.first_keys.len(), limits::PUBLIC_KEYS, "public keys")?;
+        match &self.gate {
+            Gate::Outside(authority) => limits::check_name(authority.name(), "an authority's name"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("scheme", &self.gate.scheme())
+            .field("retention", &self.retention)
+            .field("queue_limit", &self.queue_limit)
+            .field("cached_fences", &self.cached_fences)
+            .field("cache_bytes", &self.cache_bytes)
+            .field("wal_limit", &self.wal_limit)
+            .finish_non_exhaustive()
+    }
+}

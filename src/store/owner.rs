@@ -1,0 +1,320 @@
+//! `Owner`: the only way to write.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use super::view::{self, Versioned};
+use crate::commit::{Haste, Job, Watch};
+use crate::fence::{Credential, Request, keys::Space};
+use crate::{
+    Batch, Effect, EffectState, Error, Generation, Incarnation, KeyRange, Outcome, Pending,
+    Pipeline, Position, Receipt, Result, Scan, Store, Token, View, limits,
+};
+
+/// One generation's hold on a scope. Its writes and its reads are refused once it is replaced.
+///
+/// Clones are cheap, and are the same owner. Its reads wait for its own earlier submits. Dropping
+/// it does not release the scope.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let store = fencekv::Store::create(dir.path())?;
+/// let old = store.take_over("billing", "worker-a")?;
+/// old.put("invoice/7", "draft")?;
+///
+/// let new = store.take_over("billing", "worker-b")?;
+/// assert!(matches!(old.put("invoice/7", "late"), Err(fencekv::Error::Stale { .. })));
+/// assert!(matches!(old.get("invoice/7"), Err(fencekv::Error::Stale { .. })));
+/// assert_eq!(new.get("invoice/7")?, Some(b"draft".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Owner(Arc<Hold>);
+
+struct Hold {
+    store: Store,
+    token: Token,
+    credential: Arc<Credential>,
+    space: Space,
+    installed: Receipt,
+    watch: Arc<Watch>,
+    /// The ticket of the latest submit, which reads wait for.
+    submitted: AtomicU64,
+}
+
+/// Writing.
+impl Owner {
+    /// Sets a key's value, durably.
+    pub fn put(&self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<Receipt> {
+        self.write_one(|batch| batch.put(key, value))
+    }
+
+    /// Removes a key, durably.
+    pub fn delete(&self, key: impl AsRef<[u8]>) -> Result<Receipt> {
+        self.write_one(|batch| batch.delete(key))
+    }
+
+    /// Removes a range of keys, durably.
+    pub fn delete_range(&self, range: impl Into<KeyRange>) -> Result<Receipt> {
+        self.write_one(|batch| batch.delete_range(range))
+    }
+
+    /// Commits a batch, and returns when it is durable.
+    pub fn write(&self, batch: Batch) -> Result<Receipt> {
+        self.0.store.send(self.request(batch), Haste::Waits).wait()
+    }
+
+    /// Queues a batch behind this owner's earlier ones, blocking only while the queue is full.
+    ///
+    /// Batches in flight share their syncs, which is where the store's speed comes from. Each
+    /// succeeds or fails by itself; see [`pipeline`](Owner::pipeline) for the alternative.
+    pub fn submit(&self, batch: Batch) -> Pending {
+        let (pending, job) = self.prepare(batch);
+        self.enqueue(job);
+        pending
+    }
+
+    /// Like [`submit`](Owner::submit), but waits for room in the queue without blocking.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let owner = fencekv::Store::create(dir.path())?.take_over("billing", "worker-a")?;
+    /// let mut batch = fencekv::Batch::new();
+    /// batch.put("invoice/7", "sent");
+    /// let pending = owner.submit_async(batch).await; // Queued.
+    /// let receipt = pending.await?; // Durable.
+    /// # Ok(()) }
+    /// ```
+    pub async fn submit_async(&self, batch: Batch) -> Pending {
+        let (pending, job) = self.prepare(batch);
+        self.enqueue_async(job).await;
+        pending
+    }
+
+    /// Starts a run of batches in which one failure fails all that follow it.
+    pub fn pipeline(&self) -> Pipeline {
+        Pipeline::new(self.clone())
+    }
+
+    /// [`Store::outcome`] with this owner's token.
+    pub fn outcome(&self, op_id: &str, since: Position) -> Result<Outcome> {
+        self.0.store.outcome(self.token(), op_id, since)
+    }
+}
+
+/// Reading. Each read is refused unless this owner still held the scope when it was made.
+impl Owner {
+    /// A key's value.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        Ok(self.get_versioned(key)?.map(|versioned| versioned.value))
+    }
+
+    /// A key's value with its version.
+    pub fn get_versioned(&self, key: impl AsRef<[u8]>) -> Result<Option<Versioned>> {
+        let key = view::data_key(self.0.space, key.as_ref())?;
+        self.fenced(|| self.0.store.0.tables.get(&key))?.map(Versioned::new).transpose()
+    }
+
+    /// [`View::multi_get`] on a snapshot taken now.
+    pub fn multi_get(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        self.snapshot()?.multi_get(keys)
+    }
+
+    /// [`View::range`] on a snapshot taken now.
+    pub fn range(&self, range: impl Into<KeyRange>) -> Result<Scan> {
+        self.snapshot()?.range(range)
+    }
+
+    /// [`View::prefix`] on a snapshot taken now.
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Result<Scan> {
+        self.snapshot()?.prefix(prefix)
+    }
+
+    /// [`View::sequence`] on a snapshot taken now.
+    pub fn sequence(&self, stream: &str) -> Result<u64> {
+        self.snapshot()?.sequence(stream)
+    }
+
+    /// [`View::effect`] on a snapshot taken now.
+    pub fn effect(&self, key: &str) -> Result<Option<EffectState>> {
+        self.snapshot()?.effect(key)
+    }
+
+    /// [`View::unresolved_effects`] on a snapshot taken now: a new owner's first question.
+    pub fn unresolved_effects(&self) -> Result<impl Iterator<Item = Result<Effect>> + use<>> {
+        self.snapshot()?.unresolved_effects()
+    }
+
+    /// The scope as it is now. The view stays readable, and the same, after a takeover.
+    pub fn snapshot(&self) -> Result<View> {
+        Ok(View::new(self.fenced(|| self.0.store.0.tables.snapshot())?, self.0.space))
+    }
+}
+
+/// The hold itself.
+impl Owner {
+    /// The token, with which [`Store::resume`] gives this owner again.
+    pub fn token(&self) -> &Token {
+        &self.0.token
+    }
+
+    /// The scope's name.
+    pub fn scope(&self) -> &str {
+        self.token().scope()
+    }
+
+    /// This owner's generation.
+    pub fn generation(&self) -> Generation {
+        self.token().generation()
+    }
+
+    /// The life of the scope that this owner belongs to.
+    pub fn incarnation(&self) -> Incarnation {
+        self.token().incarnation()
+    }
+
+    /// The receipt of this generation's install. It is a repeat after a retry or a resume.
+    pub fn receipt(&self) -> Receipt {
+        self.0.installed
+    }
+
+    /// Starts the lease's time over. It writes nothing, and works on an expired lease for as long
+    /// as nobody has taken the scope.
+    pub fn renew(&self) -> Result<()> {
+        self.ask(Request::Renew).map(drop)
+    }
+
+    /// Like [`renew`](Owner::renew), without blocking.
+    pub async fn renew_async(&self) -> Result<()> {
+        self.ask_async(Request::Renew).await.map(drop)
+    }
+
+    /// Ends this generation for good, and frees the scope.
+    pub fn release(&self) -> Result<Receipt> {
+        self.ask(Request::Release)
+    }
+
+    /// Completes when this owner can no longer write, with the error that a write would get.
+    pub async fn replaced(&self) -> Error {
+        self.0.watch.fired().await;
+        self.ask_async(Request::Check).await.err().unwrap_or(Error::Closed)
+    }
+
+    /// Like [`replaced`](Owner::replaced), but blocks, for at most `timeout`.
+    pub fn wait_replaced(&self, timeout: Duration) -> Option<Error> {
+        self.0.watch.wait(Instant::now().checked_add(timeout)).then(|| self.refusal())
+    }
+}
+
+impl Owner {
+    pub(super) fn new(
+        store: Store,
+        token: Token,
+        space: Space,
+        installed: Receipt,
+        watch: Arc<Watch>,
+    ) -> Self {
+        let (credential, submitted) = (Arc::new(token.credential()), AtomicU64::new(0));
+        Self(Arc::new(Hold { store, token, credential, space, installed, watch, submitted }))
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(super) fn request(&self, batch: Batch) -> Result<Request> {
+        Ok(Request::Write(self.0.credential.clone(), batch.seal()?))
+    }
+
+    fn prepare(&self, batch: Batch) -> (Pending, Option<Job>) {
+        self.0.store.prepare(self.request(batch))
+    }
+
+    pub(super) fn enqueue(&self, job: Option<Job>) {
+        let ticket = job.and_then(|job| self.0.store.0.engine.submit(job, Haste::MovesOn));
+        self.0.submitted.fetch_max(ticket.unwrap_or(0), SeqCst);
+    }
+
+    pub(super) async fn enqueue_async(&self, job: Option<Job>) {
+        let Some(job) = job else { return };
+        let ticket = self.0.store.0.engine.submit_async(job).await;
+        self.0.submitted.fetch_max(ticket.unwrap_or(0), SeqCst);
+    }
+
+    fn write_one(&self, fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Result<Receipt> {
+        let mut batch = Batch::new();
+        fill(&mut batch);
+        self.write(batch)
+    }
+
+    fn ask(&self, request: fn(Arc<Credential>) -> Request) -> Result<Receipt> {
+        self.0.store.send(Ok(request(self.0.credential.clone())), Haste::Waits).wait()
+    }
+
+    async fn ask_async(&self, request: fn(Arc<Credential>) -> Request) -> Result<Receipt> {
+        self.0.store.send_async(Ok(request(self.0.credential.clone()))).await.await
+    }
+
+    /// Reads first and checks the fence afterwards, which is sound because ownership never
+    /// returns: if it holds now, it held during the read.
+    fn fenced<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.0.store.0.engine.has_answered(self.0.submitted.load(SeqCst)) {
+            // It is answered after everything that was queued before it.
+            self.ask(Request::Check)?;
+        }
+        let found = read();
+        if self.0.watch.has_fired() { Err(self.refusal()) } else { found }
+    }
+
+    /// Why the watch fired, in the rule's own words.
+    fn refusal(&self) -> Error {
+        self.ask(Request::Check).err().unwrap_or(Error::Closed)
+    }
+}
+
+impl fmt::Debug for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Owner").field(self.token()).finish()
+    }
+}
+
+impl Store {
+    /// Whether the batch with this operation id has committed. `since` is any position from before
+    /// the first attempt, such as [`Store::position`] then.
+    ///
+    /// The token may be the current one or the replaced one that sent the batch. A replaced token
+    /// is refused where the receipt is another owner's.
+    ///
+    /// ```
+    /// use fencekv::{Batch, Outcome};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = fencekv::Store::create(dir.path())?;
+    ///
+    /// let (old, since) = (store.take_over("billing", "worker-a")?, store.position());
+    /// let mut batch = Batch::new();
+    /// batch.op_id("send-7").put("invoice/7", "sent");
+    /// drop(old.submit(batch)); // The answer is lost.
+    ///
+    /// store.take_over("billing", "worker-b")?;
+    /// assert!(matches!(store.outcome(old.token(), "send-7", since)?, Outcome::Committed(_)));
+    /// assert_eq!(store.outcome(old.token(), "send-8", since)?, Outcome::NotCommitted);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn outcome(&self, token: &Token, op_id: &str, since: Position) -> Result<Outcome> {
+        limits::check_name(op_id, "an operation id")?;
+        let request =
+            Request::Outcome { token: Arc::new(token.credential()), op_id: op_id.into(), since };
+        match self.send(Ok(request), Haste::Waits).wait() {
+            Ok(receipt) if receipt.repeat => Ok(Outcome::Committed(receipt)),
+            Ok(_) => Ok(Outcome::NotCommitted),
+            Err(Error::ReceiptExpired { .. }) => Ok(Outcome::TooOld),
+            Err(error) => Err(error),
+        }
+    }
+}

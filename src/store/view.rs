@@ -1,0 +1,149 @@
+//! `View`: a scope at one moment.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::fence::keys::{self, Area, Space};
+use crate::fence::{Lookup, current_number, unstamp};
+use crate::tables::{Direction, Snapshot};
+use crate::{Effect, EffectState, KeyRange, Position, Result, Scan, limits};
+
+/// A read-only snapshot of one scope. It needs no token, never waits, and never changes.
+///
+/// It shows only what is durable. While it lives, the tables keep what it can see.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let store = fencekv::Store::create(dir.path())?;
+/// let owner = store.take_over("billing", "worker-a")?;
+/// owner.put("invoice/7", "draft")?;
+/// let view = store.view("billing")?;
+/// owner.put("invoice/7", "sent")?;
+/// assert_eq!(view.get("invoice/7")?, Some(b"draft".to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct View {
+    snapshot: Arc<dyn Snapshot>,
+    space: Space,
+}
+
+/// A value with its version, for [`Condition::Version`](crate::Condition::Version).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Versioned {
+    /// The value.
+    pub value: Vec<u8>,
+    /// The position of the key's last write.
+    pub version: Position,
+}
+
+impl Versioned {
+    pub(super) fn new(mut stored: Vec<u8>) -> Result<Self> {
+        let (value, version) = unstamp(&stored)?;
+        stored.truncate(value.len());
+        Ok(Self { value: stored, version })
+    }
+}
+
+impl View {
+    pub(super) fn new(snapshot: Arc<dyn Snapshot>, space: Space) -> Self {
+        Self { snapshot, space }
+    }
+
+    /// A key's value.
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Vec<u8>>> {
+        Ok(self.get_versioned(key)?.map(|versioned| versioned.value))
+    }
+
+    /// A key's value with its version.
+    pub fn get_versioned(&self, key: impl AsRef<[u8]>) -> Result<Option<Versioned>> {
+        self.snapshot.get(&data_key(self.space, key.as_ref())?)?.map(Versioned::new).transpose()
+    }
+
+    /// Several keys' values, in the keys' order.
+    pub fn multi_get(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let keys = keys.into_iter().map(|key| data_key(self.space, key.as_ref()));
+        let found = self.snapshot.multi_get(&keys.collect::<Result<Vec<_>>>()?)?;
+        let value = |stored| Ok(Versioned::new(stored)?.value);
+        found.into_iter().map(|stored| stored.map(value).transpose()).collect()
+    }
+
+    /// The entries in a range, such as `"a".."b"` or `..`, in key order. `.rev()` goes backwards.
+    pub fn range(&self, range: impl Into<KeyRange>) -> Result<Scan> {
+        let (start, end) = range.into().half_open()?;
+        Ok(Scan::new(
+            self.snapshot.clone(),
+            keys::span(self.space, Area::Data, &start, end.as_deref()),
+        ))
+    }
+
+    /// The entries whose keys start with `prefix`, in key order. `.rev()` goes backwards.
+    pub fn prefix(&self, prefix: impl AsRef<[u8]>) -> Result<Scan> {
+        self.range(KeyRange::prefix(prefix))
+    }
+
+    /// The number that a stream has [advanced](crate::Batch::advance) to, or 0.
+    pub fn sequence(&self, stream: &str) -> Result<u64> {
+        limits::check_name(stream, "a stream's name")?;
+        current_number(self.space, stream, &mut &*self.snapshot)
+    }
+
+    /// What the journal knows of an effect: nothing, if it never began or was resolved long ago.
+    pub fn effect(&self, key: &str) -> Result<Option<EffectState>> {
+        limits::check_name(key, "an effect's key")?;
+        EffectState::find(self.space, key, &mut &*self.snapshot)
+    }
+
+    /// The effects that were begun and not resolved, in the order of their keys.
+    pub fn unresolved_effects(&self) -> Result<impl Iterator<Item = Result<Effect>> + use<>> {
+        self.unresolved_effects_after(None)
+    }
+
+    pub(crate) fn unresolved_effects_after(
+        &self,
+        after: Option<&str>,
+    ) -> Result<impl Iterator<Item = Result<Effect>> + use<>> {
+        named(
+            &*self.snapshot,
+            keys::area(self.space, Area::UnresolvedEffects),
+            after,
+            Effect::decode,
+        )
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").finish_non_exhaustive()
+    }
+}
+
+impl Lookup for &dyn Snapshot {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Snapshot::get(*self, key)
+    }
+}
+
+pub(super) fn data_key(space: Space, key: &[u8]) -> Result<Vec<u8>> {
+    limits::check_key(key)?;
+    Ok(keys::key(space, Area::Data, key))
+}
+
+/// Scans an area whose keys are names, from the name that follows `after`.
+pub(super) fn named<T, F: Fn(String, &[u8]) -> Result<T>>(
+    snapshot: &dyn Snapshot,
+    mut area: Range<Vec<u8>>,
+    after: Option<&str>,
+    decode: F,
+) -> Result<impl Iterator<Item = Result<T>> + use<T, F>> {
+    area.start.extend(after.iter().flat_map(|name| name.bytes().chain([0])));
+    Ok(snapshot.scan(area, Direction::Forward)?.map(move |row| {
+        let row = row?;
+        decode(String::from_utf8_lossy(&row.key()[keys::PREFIX_BYTES..]).into(), row.value())
+    }))
+}

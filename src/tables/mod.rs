@@ -1,0 +1,90 @@
+//! Sorted bytes that forget, in a crash, whatever was not flushed.
+//!
+//! This room knows no scopes, and is the only one that knows RocksDB.
+
+mod errors;
+mod handles;
+mod options;
+mod rocks;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use rocks::Rocks;
+
+use crate::Result;
+use crate::words::Mutation;
+
+/// The tables' directory within the store's.
+pub(crate) const DIR: &str = "tables";
+
+/// Makes and opens tables.
+pub(crate) trait Backend: Send + Sync {
+    fn open(&self, dir: &Path, access: Access, cache_bytes: usize) -> Result<Arc<dyn Tables>>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Create,
+    /// Changes no file.
+    Inspect,
+    Write,
+}
+
+/// Once closed, tables and all that came from them answer [`Closed`](crate::Error::Closed).
+pub(crate) trait Tables: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    /// What `get` would answer after a crash right now.
+    fn get_flushed(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    fn snapshot(&self) -> Result<Arc<dyn Snapshot>>;
+    /// Applies all of them in one step, as if in order. May reorder the slice.
+    fn apply(&self, mutations: &mut [Mutation<'_>]) -> Result<()>;
+    /// Makes all that was applied durable.
+    fn flush(&self) -> Result<()>;
+    /// Rewrites the files without what was deleted or overwritten.
+    fn compact(&self) -> Result<()>;
+    /// The size of the files.
+    fn size(&self) -> Result<u64>;
+    /// Does not flush.
+    fn close(&self);
+}
+
+/// The tables at one moment.
+pub(crate) trait Snapshot: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    fn multi_get(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
+        keys.iter().map(|key| self.get(key)).collect()
+    }
+    fn scan(&self, range: Range<Vec<u8>>, direction: Direction) -> Result<Rows>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Backward,
+}
+
+/// A scan. It ends after its first error.
+pub(crate) type Rows = Box<dyn Iterator<Item = Result<Row>> + Send + Sync>;
+
+/// A key and its value, in one allocation.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Row {
+    bytes: Vec<u8>,
+    key_bytes: usize,
+}
+
+impl Row {
+    pub(crate) fn new(key: &[u8], value: &[u8]) -> Self {
+        Self { bytes: [key, value].concat(), key_bytes: key.len() }
+    }
+
+    pub(crate) fn key(&self) -> &[u8] {
+        &self.bytes[..self.key_bytes]
+    }
+
+    pub(crate) fn value(&self) -> &[u8] {
+        &self.bytes[self.key_bytes..]
+    }
+}

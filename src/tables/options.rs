@@ -1,0 +1,64 @@
+//! How RocksDB is set up. Whatever would depend on its build or grow without bound is set here.
+
+use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, LruCacheOptions, Options};
+
+/// With this many tables in level 0, writes stop until compaction has caught up.
+pub(super) const LEVEL_0_STOP: u64 = 36;
+
+pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
+    // The crate has no setters for these two. Each range delete makes the next read rebuild the
+    // memtable's tombstones; and a flush during close would swallow its own failure.
+    let mut options = Options::default().get_options_from_string(
+        "memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true",
+    )?;
+
+    // One thread writes, in sorted groups, and a small memtable stays in the processor's cache.
+    options.set_allow_concurrent_memtable_write(false);
+    options.set_write_buffer_size(16 << 20);
+    options.set_max_write_buffer_number(3);
+    // Most look-ups on the commit path are for receipts that do not exist.
+    options.set_memtable_whole_key_filtering(true);
+    options.set_memtable_prefix_bloom_ratio(0.02);
+
+    // Writes stop or go at full speed. `Rocks::apply` waits for a stop itself, and each of its
+    // attempts would add to the debt of a slowdown.
+    options.set_level_zero_file_num_compaction_trigger(8);
+    options.set_level_zero_slowdown_writes_trigger(LEVEL_0_STOP as i32);
+    options.set_level_zero_stop_writes_trigger(LEVEL_0_STOP as i32);
+    options.set_soft_pending_compaction_bytes_limit(0);
+    options.set_hard_pending_compaction_bytes_limit(0);
+
+    // Data is compressed once, when it has come to rest.
+    options.set_compression_type(DBCompressionType::None);
+    options.set_bottommost_compression_type(DBCompressionType::Lz4);
+
+    options.set_max_open_files(256);
+    options.set_max_file_opening_threads(1);
+    options.set_max_manifest_file_size(8 << 20);
+    options.set_manifest_preallocation_size(0);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options.set_info_logger(rocksdb::InfoLogger::new_callback_logger(
+        rocksdb::LogLevel::Warn,
+        |_, message| tracing::warn!(target: "fencekv::tables", "{message}"),
+    ));
+
+    options.set_block_based_table_factory(&table_options(cache_bytes));
+    Ok(options)
+}
+
+fn table_options(cache_bytes: usize) -> BlockBasedOptions {
+    let mut cache = LruCacheOptions::default();
+    cache.set_capacity(cache_bytes);
+    // Few shards, so that a large table's filter fits in one.
+    cache.set_num_shard_bits(2);
+
+    let mut table = BlockBasedOptions::default();
+    table.set_format_version(7);
+    table.set_block_cache(&Cache::new_lru_cache_opts(&cache));
+    table.set_bloom_filter(10.0, false);
+    // Otherwise indexes and filters stay in memory, and grow with the data.
+    table.set_cache_index_and_filter_blocks(true);
+    table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    table
+}

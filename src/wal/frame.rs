@@ -1,0 +1,117 @@
+//! A frame: one group of commits, written and synced as a whole.
+
+use crate::{Position, StoreId};
+
+/// A point in the WAL's chain. The checksum depends on every frame up to the position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Link {
+    pub(crate) position: Position,
+    pub(crate) checksum: u32,
+}
+
+impl Link {
+    pub(crate) const BYTES: usize = 12;
+
+    /// Where a new store's chain begins.
+    pub(crate) fn first(store: StoreId, position: Position) -> Self {
+        Self { position, checksum: crc32fast::hash(&store.0) }
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [0; Self::BYTES];
+        bytes[..8].copy_from_slice(&self.position.get().to_le_bytes());
+        bytes[8..].copy_from_slice(&self.checksum.to_le_bytes());
+        bytes
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (position, checksum) = bytes.split_first_chunk()?;
+        let position = Position::new(u64::from_le_bytes(*position));
+        Some(Self { position, checksum: u32::from_le_bytes(checksum.try_into().ok()?) })
+    }
+}
+
+/// Where a frame lies. Its checksum is bound to this, so bytes that were once a frame elsewhere
+/// (in another store, in a segment's earlier use, inside a user's value) are not one here.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) store: StoreId,
+    pub(super) segment: Position,
+    pub(super) offset: u64,
+}
+
+impl Place {
+    fn checksum(self, header: &[u8]) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&self.store.0);
+        hasher.update(&self.segment.get().to_le_bytes());
+        hasher.update(&self.offset.to_le_bytes());
+        hasher.update(header);
+        hasher.finalize()
+    }
+}
+
+const MAGIC: [u8; 4] = *b"\xF3nce";
+pub(super) const HEADER_BYTES: usize = 32;
+/// Frames start at multiples of this, which is all that a search for one has to try.
+pub(super) const ALIGNMENT: usize = 8;
+
+/// The room that a frame with such a body takes.
+pub(super) fn size(body_bytes: usize) -> usize {
+    (HEADER_BYTES + body_bytes).next_multiple_of(ALIGNMENT)
+}
+
+/// Fills `frame` with the frame that follows `previous`, and returns the chain's new end.
+pub(super) fn encode(
+    frame: &mut Vec<u8>,
+    place: Place,
+    previous: Link,
+    commits: u32,
+    body: &[u8],
+) -> Link {
+    frame.clear();
+    frame.extend(MAGIC);
+    // The queue's bound keeps a body far below 4 GiB.
+    frame.extend((body.len() as u32).to_le_bytes());
+    frame.extend(previous.to_bytes());
+    frame.extend(commits.to_le_bytes());
+    frame.extend(crc32fast::hash(body).to_le_bytes());
+    let checksum = place.checksum(frame);
+    frame.extend(checksum.to_le_bytes());
+    frame.extend(body);
+    frame.resize(size(body.len()), 0);
+    Link { position: previous.position.plus(commits), checksum }
+}
+
+/// A header whose own checksum is right. Its body may still be torn.
+pub(super) struct Header {
+    /// The frame before. It was synced before this one was written, so this header vouches for it.
+    pub(super) previous: Link,
+    pub(super) end: Link,
+    body_bytes: usize,
+    body_checksum: u32,
+}
+
+impl Header {
+    /// `bytes` starts at `place`.
+    pub(super) fn decode(bytes: &[u8], place: Place) -> Option<Self> {
+        let header: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+        let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| header[at + i]));
+        if header[..4] != MAGIC || word(28) != place.checksum(&header[..28]) {
+            return None;
+        }
+        let previous = Link::from_bytes(&header[8..20])?;
+        Some(Self {
+            previous,
+            end: Link { position: previous.position.plus(word(20)), checksum: word(28) },
+            body_bytes: word(4) as usize,
+            body_checksum: word(24),
+        })
+    }
+
+    /// The body, if all of it is there and right. `bytes` starts at the header.
+    pub(super) fn body<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let body = bytes.get(HEADER_BYTES..)?.get(..self.body_bytes)?;
+        (crc32fast::hash(body) == self.body_checksum).then_some(body)
+    }
+}

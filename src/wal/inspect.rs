@@ -1,0 +1,241 @@
+//! Reads the WAL without changing it, and tells a torn tail from damage.
+//!
+//! The chain of frames stops somewhere. What that means depends on who vouches for more:
+//!
+//! | after the stop                                   | verdict                           |
+//! | ------------------------------------------------ | --------------------------------- |
+//! | the next segment begins right there              | the chain goes on in that segment |
+//! | the next segment begins later                    | damage                            |
+//! | a later frame's header is in the same segment    | damage                            |
+//! | the witness or the tables have a later position  | damage                            |
+//! | none of these                                    | the end; anything beyond is torn  |
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::frame::{self, Header};
+use super::segment::Segment;
+use super::witness::Testimony;
+use super::{Home, Link};
+use crate::{Error, Position, Result};
+
+/// How much of the WAL to read.
+#[derive(Clone, Copy)]
+pub(crate) enum Extent {
+    /// From the segment in which the tables end.
+    Needed,
+    /// From the floor.
+    Whole,
+}
+
+/// What the WAL holds, as far as it can be trusted.
+pub(crate) struct Inspection {
+    pub(super) home: Home,
+    pub(super) testimony: Result<Testimony>,
+    pub(super) segments: Vec<Segment>,
+    applied: Link,
+    /// The segments that were read. The chain stops in the last.
+    read: Vec<Contents>,
+    /// Why the chain stops before its true end, if it does.
+    broken: Option<Error>,
+}
+
+pub(super) struct Contents {
+    pub(super) after: Position,
+    pub(super) bytes: Vec<u8>,
+    pub(super) frames: Vec<Frame>,
+}
+
+pub(super) struct Frame {
+    previous: Link,
+    end: Link,
+    pub(super) offset: usize,
+    body: Range<usize>,
+}
+
+impl Contents {
+    /// The offset at which the chain stops.
+    pub(super) fn used(&self) -> usize {
+        self.frames.last().map_or(0, |last| last.offset + frame::size(last.body.len()))
+    }
+}
+
+impl Inspection {
+    /// `applied` is how far the tables have come. [`Inspection::verdict`] says whether all is well.
+    pub(crate) fn of(home: Home, applied: Link, extent: Extent) -> Self {
+        let testimony = Testimony::read(&home);
+        let from = match (extent, &testimony) {
+            (Extent::Whole, Ok(testimony)) => testimony.floor.min(applied.position),
+            _ => applied.position,
+        };
+        let mut this =
+            Self { home, testimony, segments: Vec::new(), applied, read: Vec::new(), broken: None };
+        this.broken = this.follow_chain(from).err();
+        this
+    }
+
+    /// The end of the last whole frame.
+    pub(crate) fn end(&self) -> Link {
+        self.frames().next_back().map_or(self.applied, |frame| frame.end)
+    }
+
+    /// The frames that the tables lack: each one's body, and the link at its end.
+    pub(crate) fn unapplied(&self) -> impl Iterator<Item = (&[u8], Link)> {
+        let bodies = self.read.iter().flat_map(|Contents { bytes, frames, .. }| {
+            frames.iter().map(|frame| (&bytes[frame.body.clone()], frame.end))
+        });
+        bodies.filter(|(_, end)| end.position > self.applied.position)
+    }
+
+    /// The highest position that anything in the WAL or the witness speaks of.
+    pub(crate) fn furthest(&self) -> Position {
+        let witnessed = self.testimony.as_ref().ok().map(|testimony| testimony.reached.position);
+        let last = self.segments.last().map(|last| {
+            let bytes = self.home.disk.read(&self.home.path(last.after)).unwrap_or_default();
+            let headers = self.headers(last.after, &bytes, 0);
+            headers.map(|header| header.end.position).fold(last.after, Position::max)
+        });
+        [witnessed, last].into_iter().flatten().fold(self.end().position, Position::max)
+    }
+
+    /// Whether the frames in [`Inspection::unapplied`] continue the tables' own history.
+    pub(crate) fn continues_the_tables(&self) -> bool {
+        self.agrees_with(self.applied)
+    }
+
+    /// Refuses unless floor ≤ applied ≤ end, witness ≤ end, and all three tell of one history.
+    pub(crate) fn verdict(&self, tables: &Path) -> Result<()> {
+        let Testimony { reached, floor, .. } = self.testimony.clone()?;
+        let applied = self.applied.position;
+        if applied < floor {
+            let cause = format!(
+                "it ends at position {applied} but was once flushed up to {floor}: \
+                 its MANIFEST or CURRENT is cut short or an older copy"
+            );
+            return Err(Error::damaged(tables, cause));
+        }
+        self.broken.clone().map_or(Ok(()), Err)?;
+
+        for (link, who, file) in [
+            (reached, "the witness has", &*self.home.witness),
+            (self.applied, "the tables have", tables),
+        ] {
+            if link.position > self.stop() {
+                return Err(self.stops_early(format_args!("{who} seen position {}", link.position)));
+            }
+            if !self.agrees_with(link) {
+                let segment = self.home.path(self.read.last().map_or(applied, |last| last.after));
+                let cause = format!(
+                    "it and {segment:?} differ at position {}: one is from another copy of the store",
+                    link.position
+                );
+                return Err(Error::damaged(file, cause));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn tail(&self) -> Option<&Contents> {
+        self.read.last()
+    }
+
+    fn follow_chain(&mut self, from: Position) -> Result<()> {
+        self.segments = self.home.segments()?;
+        let at_or_before = |position| self.segments.iter().rposition(|it| it.after <= position);
+        // An older witness may name a floor that is long gone; the tables' segment must be there.
+        let Some(needed) = at_or_before(self.applied.position) else {
+            let position = self.applied.position.plus(1);
+            let cause = format!("the segment that holds position {position} is missing");
+            return Err(Error::damaged(&self.home.dir, cause));
+        };
+
+        for index in at_or_before(from).unwrap_or(needed)..self.segments.len() {
+            let after = self.segments[index].after;
+            if !self.read.is_empty() && self.stop() != after {
+                let next = after.plus(1);
+                return Err(self.stops_early(format_args!("the next segment begins at {next}")));
+            }
+            self.read_segment(after)?;
+        }
+
+        let later = self.tail().and_then(|tail| {
+            let mut headers = self.headers(tail.after, &tail.bytes, tail.used());
+            headers.find(|header| header.previous.position > self.stop())
+        });
+        match later {
+            Some(Header { previous, .. }) => Err(self.stops_early(format_args!(
+                "a later frame was written after position {} was synced",
+                previous.position
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn read_segment(&mut self, after: Position) -> Result<()> {
+        let path = self.home.path(after);
+        let bytes = self.home.disk.read(&path).map_err(Error::needed(&path))?;
+        let mut chain = self.frames().next_back().map(|frame| frame.end);
+        let mut contents = Contents { after, bytes, frames: Vec::new() };
+        loop {
+            let offset = contents.used();
+            let rest = contents.bytes.get(offset..).unwrap_or_default();
+            let header = Header::decode(rest, self.home.place(after, offset as u64));
+            let follows = |header: &Header| match chain {
+                Some(chain) => header.previous == chain,
+                None => header.previous.position == after,
+            };
+            let Some(header) = header.filter(follows) else { break };
+            let Some(body) = header.body(rest) else { break };
+            let start = offset + frame::HEADER_BYTES;
+            let body = start..start + body.len();
+            contents.frames.push(Frame {
+                previous: header.previous,
+                end: header.end,
+                offset,
+                body,
+            });
+            chain = Some(header.end);
+        }
+        self.read.push(contents);
+        Ok(())
+    }
+
+    /// Every header in `bytes` from `offset` on, chained or not.
+    fn headers(
+        &self,
+        segment: Position,
+        bytes: &[u8],
+        offset: usize,
+    ) -> impl Iterator<Item = Header> {
+        (offset..bytes.len()).step_by(frame::ALIGNMENT).filter_map(move |offset| {
+            Header::decode(&bytes[offset..], self.home.place(segment, offset as u64))
+        })
+    }
+
+    fn frames(&self) -> impl DoubleEndedIterator<Item = &Frame> {
+        self.read.iter().flat_map(|contents| &contents.frames)
+    }
+
+    /// The position at which the chain stops.
+    fn stop(&self) -> Position {
+        let Some(tail) = self.tail() else { return self.applied.position };
+        tail.frames.last().map_or(tail.after, |frame| frame.end.position)
+    }
+
+    /// Whether `link` is in the chain. One from before what was read cannot be checked, and passes.
+    fn agrees_with(&self, link: Link) -> bool {
+        let start = self.frames().next().map_or(self.applied, |frame| frame.previous);
+        link.position < start.position || link == start || self.frames().any(|it| it.end == link)
+    }
+
+    fn stops_early(&self, evidence: impl std::fmt::Display) -> Error {
+        let stop = self.stop();
+        let (after, offset) = self.tail().map_or((stop, 0), |tail| (tail.after, tail.used()));
+        let mut cause =
+            format!("its frames stop at byte {offset}, position {stop}, but {evidence}");
+        if after != stop {
+            cause += &format!(" (or else {:?} is missing)", self.home.path(stop));
+        }
+        Error::damaged(self.home.path(after), cause)
+    }
+}

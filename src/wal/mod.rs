@@ -1,0 +1,17 @@
+//! The write-ahead log: segments of chained frames, and a witness to how far they reach.
+//!
+//! It deals in bytes and positions, over a [`Disk`]. docs/format.md has the layout, and
+//! [`inspect`] the table that tells a torn tail from damage.
+
+mod disk;
+mod frame;
+mod inspect;
+mod segment;
+mod witness;
+mod writer;
+
+pub(crate) use disk::{DirLock, Disk, DiskFile, OsDisk};
+pub(crate) use frame::Link;
+pub(crate) use inspect::{Extent, Inspection};
+pub(crate) use segment::Home;
+pub(crate) use writer::Wal;

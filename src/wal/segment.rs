@@ -1,0 +1,86 @@
+//! The WAL's files: their names, and how a new segment is made.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Disk, frame::Place};
+use crate::{Error, Position, Result, StoreId};
+
+/// Where one store's WAL lives.
+#[derive(Clone)]
+pub(crate) struct Home {
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) store: StoreId,
+    pub(super) dir: PathBuf,
+    pub(super) witness: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Segment {
+    /// The position just before its first commit.
+    pub(super) after: Position,
+    pub(super) size: u64,
+}
+
+impl Home {
+    /// What the WAL adds to the store's directory.
+    pub(crate) const ENTRIES: [&str; 2] = ["wal", "witness"];
+
+    pub(crate) fn new(disk: Arc<dyn Disk>, store_dir: &Path, store: StoreId) -> Self {
+        let [dir, witness] = Self::ENTRIES.map(|name| store_dir.join(name));
+        Self { disk, store, dir, witness }
+    }
+
+    /// A segment is named for its first position, so no name is ever used for two.
+    pub(super) fn path(&self, after: Position) -> PathBuf {
+        self.dir.join(format!("{:020}.wal", after.plus(1)))
+    }
+
+    pub(super) fn place(&self, segment: Position, offset: u64) -> Place {
+        Place { store: self.store, segment, offset }
+    }
+
+    /// The segments, oldest first.
+    pub(super) fn segments(&self) -> Result<Vec<Segment>> {
+        let mut segments = Vec::new();
+        for name in self.disk.list(&self.dir).map_err(Error::needed(&self.dir))? {
+            let first = name.strip_suffix(".wal").and_then(|first| first.parse::<u64>().ok());
+            let Some(after) = first.and_then(|first| first.checked_sub(1)) else { continue };
+            let (after, path) = (Position::new(after), self.dir.join(name));
+            if path == self.path(after) {
+                segments.push(Segment {
+                    after,
+                    size: self.disk.size(&path).map_err(Error::io(&path))?,
+                });
+            }
+        }
+        segments.sort_by_key(|segment| segment.after);
+        Ok(segments)
+    }
+
+    /// Makes a spare file of zeros. Overwriting blocks that exist changes no metadata, so a later
+    /// sync waits for the device alone and not for the file system's journal as well.
+    pub(super) fn zero_fill(&self, size: u64) -> Result<PathBuf> {
+        const ZEROS: [u8; 16 << 10] = [0; _];
+        let path = self.dir.join("spare");
+        let fill = || {
+            let file = self.disk.create(&path)?;
+            for offset in (0..size).step_by(ZEROS.len()) {
+                file.write_at(offset, &ZEROS[..ZEROS.len().min((size - offset) as usize)])?;
+            }
+            file.sync()
+        };
+        fill().map_err(Error::io(&path))?;
+        Ok(path)
+    }
+
+    /// Durably makes `spare` the segment that follows `after`.
+    pub(super) fn enlist(&self, spare: &Path, after: Position) -> Result<()> {
+        self.disk.rename(spare, &self.path(after)).map_err(Error::io(spare))?;
+        self.sync_dir()
+    }
+
+    pub(super) fn sync_dir(&self) -> Result<()> {
+        self.disk.sync_dir(&self.dir).map_err(Error::io(&self.dir))
+    }
+}

@@ -1,0 +1,181 @@
+//! Appends to the WAL, rolls it over and recycles it.
+
+use std::collections::VecDeque;
+
+use super::segment::Segment;
+use super::witness::Witness;
+use super::{DiskFile, Home, Inspection, Link, frame};
+use crate::{Error, Position, Result};
+
+/// Segments start small, so that a small store is small, and double up to the largest size.
+const FIRST_SEGMENT: u64 = 256 << 10;
+const LARGEST_SEGMENT: u64 = 8 << 20;
+
+/// After any error the state of the files is unknown: drop this, and inspect them again.
+pub(crate) struct Wal {
+    home: Home,
+    witness: Witness,
+    /// The segments before the tail, oldest first. Those below the floor wait to be used again.
+    older: VecDeque<Segment>,
+    tail: Segment,
+    file: Box<dyn DiskFile>,
+    offset: u64,
+    end: Link,
+    /// The floor that the witness records when it next moves.
+    floor: Position,
+    full_size: u64,
+    frame: Vec<u8>,
+}
+
+impl Wal {
+    /// Makes an empty WAL that ends at `start`. The caller syncs the store's directory.
+    pub(crate) fn create(home: &Home, start: Link, limit: u64) -> Result<()> {
+        home.disk.create_dir(&home.dir).map_err(Error::io(&home.dir))?;
+        home.enlist(&home.zero_fill(FIRST_SEGMENT.min(full_size(limit)))?, start.position)?;
+        Witness::create(home, start)
+    }
+
+    /// Makes all that a passed inspection saw durable, and all beyond it gone.
+    ///
+    /// What it read may have come from the page cache: after a failed sync, pages that never
+    /// reached the device look clean. So whatever nothing vouches for is written again.
+    pub(crate) fn recover(inspection: &Inspection, limit: u64) -> Result<Self> {
+        let Inspection { home, segments, .. } = inspection;
+        let said = inspection.testimony.clone()?;
+        let mut older = VecDeque::from(segments.clone());
+        let (Some(tail), Some(contents)) = (older.pop_back(), inspection.tail()) else {
+            return Err(Error::damaged(&home.dir, "it has no segment"));
+        };
+        let (end, used) = (inspection.end(), contents.used());
+
+        let unvouched = contents.frames.last().filter(|_| said.reached != end);
+        let start = unvouched.map_or(used, |frame| frame.offset);
+        let mut bytes =
+            contents.bytes.get(start..used.min(contents.bytes.len())).unwrap_or_default().to_vec();
+        // Without its header a torn frame cannot come back, whatever later lands on its body.
+        bytes.resize(used - start + frame::HEADER_BYTES, 0);
+
+        let path = home.path(tail.after);
+        let file = home.disk.open(&path).map_err(Error::io(&path))?;
+        file.write_at(start as u64, &bytes).and_then(|()| file.sync()).map_err(Error::io(&path))?;
+        home.sync_dir()?;
+        let mut witness = Witness::open(home, said)?;
+        witness.testify(end, said.floor)?;
+
+        Ok(Self {
+            home: home.clone(),
+            witness,
+            older,
+            tail,
+            file,
+            offset: used as u64,
+            end,
+            floor: said.floor,
+            full_size: full_size(limit),
+            frame: Vec::new(),
+        })
+    }
+
+    pub(crate) fn end(&self) -> Link {
+        self.end
+    }
+
+    /// The size of all segments.
+    pub(crate) fn size(&self) -> u64 {
+        self.older.iter().map(|segment| segment.size).sum::<u64>() + self.tail.size
+    }
+
+    /// The size of the segments above the floor, once a roll has added one.
+    pub(crate) fn live_size_after_roll(&self) -> u64 {
+        let live = self.older.iter().filter(|segment| segment.after >= self.floor);
+        live.map(|segment| segment.size).sum::<u64>() + self.tail.size + self.full_size
+    }
+
+    /// Whether appending this body begins a new segment. An empty segment grows to fit instead.
+    pub(crate) fn would_roll(&self, body: &[u8]) -> bool {
+        self.offset > 0 && self.offset + frame::size(body.len()) as u64 > self.tail.size
+    }
+
+    /// Writes and syncs one frame.
+    pub(crate) fn append(&mut self, body: &[u8], commits: u32) -> Result<()> {
+        if self.would_roll(body) {
+            self.roll()?;
+        }
+        let place = self.home.place(self.tail.after, self.offset);
+        let end = frame::encode(&mut self.frame, place, self.end, commits, body);
+        (self.file.write_at(self.offset, &self.frame))
+            .and_then(|()| self.file.sync())
+            .map_err(|error| Error::io(&self.home.path(self.tail.after))(error))?;
+
+        let first_in_segment = self.offset == 0;
+        self.end = end;
+        self.offset += self.frame.len() as u64;
+        self.tail.size = self.tail.size.max(self.offset);
+        if self.frame.capacity() as u64 > LARGEST_SEGMENT {
+            self.frame = Vec::new();
+        }
+        // From here on the loss of this segment's file is noticed.
+        if first_in_segment { self.move_witness() } else { Ok(()) }
+    }
+
+    /// Brings the witness up to the WAL's end, unless it is there.
+    pub(crate) fn move_witness(&mut self) -> Result<()> {
+        let said = self.witness.said();
+        if (said.reached, said.floor) == (self.end, self.floor) {
+            return Ok(());
+        }
+        self.witness.testify(self.end, self.floor)
+    }
+
+    /// Gives up the segments that end at or before `flushed`, which the tables hold durably.
+    pub(crate) fn raise_floor(&mut self, flushed: Position) {
+        let starts = self.older.iter().chain([&self.tail]).map(|segment| segment.after);
+        self.floor = starts.filter(|&after| after <= flushed).fold(self.floor, Position::max);
+    }
+
+    /// Removes every segment below the floor.
+    pub(crate) fn trim(&mut self) -> Result<()> {
+        self.move_witness()?;
+        while let Some(spent) = self.take_spent() {
+            self.remove(spent)?;
+        }
+        Ok(())
+    }
+
+    fn roll(&mut self) -> Result<()> {
+        // The floor is on record before anything below it is touched.
+        if self.floor != self.witness.said().floor {
+            self.move_witness()?;
+        }
+        let size = (2 * self.tail.size).min(self.full_size);
+        let spare = loop {
+            match self.take_spent() {
+                Some(spent) if spent.size == size => break self.home.path(spent.after),
+                Some(spent) => self.remove(spent)?,
+                None => break self.home.zero_fill(size)?,
+            }
+        };
+        let after = self.end.position;
+        self.home.enlist(&spare, after)?;
+
+        let path = self.home.path(after);
+        self.file = self.home.disk.open(&path).map_err(Error::io(&path))?;
+        self.older.push_back(std::mem::replace(&mut self.tail, Segment { after, size }));
+        self.offset = 0;
+        Ok(())
+    }
+
+    fn take_spent(&mut self) -> Option<Segment> {
+        let spent = self.older.front()?.after < self.witness.said().floor;
+        if spent { self.older.pop_front() } else { None }
+    }
+
+    fn remove(&self, segment: Segment) -> Result<()> {
+        let path = self.home.path(segment.after);
+        self.home.disk.remove(&path).map_err(Error::io(&path))
+    }
+}
+
+fn full_size(limit: u64) -> u64 {
+    (limit / 8).min(LARGEST_SEGMENT)
+}

@@ -1,0 +1,116 @@
+//! A batch as JSON. Unknown fields are refused: a mistyped condition must not go unchecked.
+
+use serde::{Deserialize, Serialize};
+
+use super::Bounds;
+use super::bytes::{EffectOutcome, Intent, Key, Value};
+use crate::{Batch, Condition, Error, Position, Protection, Result};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a batch such as {\"ops\":[…]}")]
+pub(crate) struct JsonBatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) op_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) since: Option<Position>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) conditions: Vec<Check>,
+    pub(crate) ops: Vec<Op>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Op {
+    Put {
+        #[serde(flatten)]
+        key: Key,
+        #[serde(flatten)]
+        value: Value,
+    },
+    Delete {
+        #[serde(flatten)]
+        key: Key,
+    },
+    DeleteRange(Bounds),
+    Advance {
+        stream: String,
+        from: u64,
+        to: u64,
+    },
+    BeginEffect {
+        key: String,
+        protection: Protection,
+        #[serde(flatten)]
+        intent: Intent,
+    },
+    ResolveEffect {
+        key: String,
+        #[serde(flatten)]
+        outcome: EffectOutcome,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(crate) enum Check {
+    Absent {
+        #[serde(flatten)]
+        key: Key,
+    },
+    Present {
+        #[serde(flatten)]
+        key: Key,
+    },
+    Value {
+        #[serde(flatten)]
+        key: Key,
+        #[serde(flatten)]
+        value: Value,
+    },
+    Version {
+        #[serde(flatten)]
+        key: Key,
+        version: Position,
+    },
+}
+
+impl JsonBatch {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+        let text =
+            str::from_utf8(json).map_err(|e| Error::invalid(format_args!("not UTF-8: {e}")))?;
+        serde_json::from_str(text)
+            .map_err(|error| Error::invalid(format_args!("not a batch: {error}")))
+    }
+
+    pub(crate) fn into_batch(self) -> Result<Batch> {
+        let mut batch = Batch::new();
+        self.op_id.map(|id| batch.op_id(id));
+        self.since.map(|position| batch.since(position));
+        for check in self.conditions {
+            match check {
+                Check::Absent { key } => batch.require(key.0, Condition::Absent),
+                Check::Present { key } => batch.require(key.0, Condition::Present),
+                Check::Value { key, value } => batch.require(key.0, Condition::Value(value.0)),
+                Check::Version { key, version } => {
+                    batch.require(key.0, Condition::Version(version))
+                }
+            };
+        }
+        for op in self.ops {
+            match op {
+                Op::Put { key, value } => batch.put(key.0, value.0),
+                Op::Delete { key } => batch.delete(key.0),
+                Op::DeleteRange(bounds) if bounds == Bounds::default() => {
+                    return Err(Error::invalid("delete_range needs a start, an end or a prefix"));
+                }
+                Op::DeleteRange(bounds) => batch.delete_range(bounds.range()?),
+                Op::Advance { stream, from, to } => batch.advance(stream, from, to),
+                Op::BeginEffect { key, protection, intent } => {
+                    batch.begin_effect(key, protection, intent.0)
+                }
+                Op::ResolveEffect { key, outcome } => batch.resolve_effect(key, outcome.0),
+            };
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,159 @@
+//! What a store answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::Bounds;
+use super::bytes::{Intent, Key, Value};
+use crate::{
+    Backup, Effect, Error, Generation, HistoryEntry, Incarnation, Outcome, Owner, Position,
+    Protection, PublicKey, Receipt, Recovery, Result, ScopeInfo, Stats, Token,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    Done {},
+    Owned(Owned),
+    Receipt(Receipt),
+    Written {
+        results: Vec<Written>,
+    },
+    Outcome(Outcome),
+    Found {
+        entries: Vec<Option<JsonEntry>>,
+    },
+    /// `rest` is what is left of the range, if anything is.
+    Entries {
+        entries: Vec<JsonEntry>,
+        rest: Option<Bounds>,
+    },
+    Sequence {
+        number: u64,
+    },
+    /// `after` asks for the next page, if there is one.
+    Effects {
+        effects: Vec<JsonEffect>,
+        after: Option<String>,
+    },
+    Scope(ScopeInfo),
+    Scopes {
+        scopes: Vec<ScopeInfo>,
+        after: Option<String>,
+    },
+    History {
+        history: Vec<HistoryEntry>,
+    },
+    Keys {
+        keys: Vec<PublicKey>,
+    },
+    Stats(Stats),
+    Backup(Backup),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Owned {
+    pub(crate) token: Token,
+    incarnation: Incarnation,
+    #[serde(flatten)]
+    pub(crate) receipt: Receipt,
+}
+
+impl From<Owner> for Reply {
+    fn from(owner: Owner) -> Self {
+        let (token, incarnation) = (owner.token().clone(), owner.incarnation());
+        Self::Owned(Owned { token, incarnation, receipt: owner.receipt() })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct JsonEntry {
+    #[serde(flatten)]
+    pub(crate) key: Key,
+    #[serde(flatten)]
+    pub(crate) value: Value,
+    pub(crate) version: Position,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct JsonEffect {
+    pub(super) key: String,
+    protection: Protection,
+    recovery: Recovery,
+    #[serde(flatten)]
+    pub(super) intent: Intent,
+    incarnation: Incarnation,
+    generation: Generation,
+    position: Position,
+}
+
+impl From<Effect> for JsonEffect {
+    fn from(Effect { key, protection, intent, incarnation, generation, position }: Effect) -> Self {
+        let (recovery, intent) = (protection.recovery(), Intent(intent));
+        Self { key, protection, recovery, intent, incarnation, generation, position }
+    }
+}
+
+/// One batch's answer.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Written {
+    Committed {
+        ok: bool,
+        #[serde(flatten)]
+        receipt: Receipt,
+    },
+    Failed(Failure),
+}
+
+/// An error's name and fields, with the sentence that it prints as.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    ok: bool,
+    #[serde(flatten)]
+    pub(crate) error: Error,
+    message: String,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { ok: false, message: error.to_string(), error }
+    }
+}
+
+impl From<Result<Receipt>> for Written {
+    fn from(result: Result<Receipt>) -> Self {
+        match result {
+            Ok(receipt) => Self::Committed { ok: true, receipt },
+            Err(error) => Self::Failed(error.into()),
+        }
+    }
+}
+
+impl Written {
+    pub(crate) fn is_committed(&self) -> bool {
+        matches!(self, Self::Committed { .. })
+    }
+
+    pub(crate) fn into_result(self) -> Result<Receipt> {
+        match self {
+            Self::Committed { receipt, .. } => Ok(receipt),
+            Self::Failed(failure) => Err(failure.error),
+        }
+    }
+}
+
+impl Reply {
+    /// The answers to a [`Request::Write`](super::Request::Write) of `batches` batches.
+    pub(crate) fn into_written(self, batches: usize) -> Result<Vec<Result<Receipt>>> {
+        match self {
+            Self::Written { results } if results.len() == batches => {
+                Ok(results.into_iter().map(Written::into_result).collect())
+            }
+            _ => Err(Self::unexpected()),
+        }
+    }
+
+    pub(crate) fn unexpected() -> Error {
+        Error::OutcomeUnknown { cause: "the reply does not fit the request".into() }
+    }
+}
