@@ -1,0 +1,41 @@
+//! The README's chart: bars for the three write workloads.
+
+use crate::rows::{IN_FLIGHT, MANY_WRITERS, ONE_WRITER};
+use crate::{Standing, figure, median};
+
+const LEFT: f64 = 250.0;
+const LONGEST_BAR: f64 = 400.0;
+
+pub fn draw(standings: &[Standing]) -> String {
+    let (mut body, mut y) = (String::new(), 28);
+    body += &format!(
+        r#"<text x="16" y="{y}">Commits a second. fencekv's are always fenced and durable.</text>"#
+    );
+    for standing in
+        standings.iter().filter(|it| [ONE_WRITER, MANY_WRITERS, IN_FLIGHT].contains(&it.row))
+    {
+        y += 34;
+        body += &format!("\n<text x=\"16\" y=\"{y}\" font-weight=\"bold\">{}</text>", standing.row);
+        let fastest = standing.rates.iter().map(|(_, rates)| median(rates)).fold(1.0, f64::max);
+        for (name, rates) in &standing.rates {
+            y += 21;
+            let (rate, colour) =
+                (median(rates), if name.starts_with("fencekv") { "#1f6feb" } else { "#9aa4af" });
+            let width = LONGEST_BAR * rate / fastest;
+            body += &format!(
+                "\n<text x=\"{}\" y=\"{y}\" text-anchor=\"end\">{name}</text>\
+                 <rect x=\"{LEFT}\" y=\"{}\" width=\"{width:.0}\" height=\"15\" fill=\"{colour}\"/>\
+                 <text x=\"{:.0}\" y=\"{y}\">{}</text>",
+                LEFT - 8.0,
+                y - 12,
+                LEFT + width + 6.0,
+                figure(rate),
+            );
+        }
+    }
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"730\" height=\"{}\" font-family=\"sans-serif\" \
+         font-size=\"13\" fill=\"#1f2328\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{body}\n</svg>\n",
+        y + 20
+    )
+}

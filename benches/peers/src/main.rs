@@ -1,0 +1,100 @@
+//! Runs fencekv and its peers in turn, prints the medians as Markdown, and draws the chart.
+
+mod chart;
+mod growth;
+mod load;
+mod peers;
+mod rows;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+use tempfile::TempDir;
+
+#[derive(Parser)]
+struct Args {
+    /// A directory on the disk to measure
+    #[arg(long, default_value = "target")]
+    dir: PathBuf,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// The length of one contender's turn
+    #[arg(long, default_value_t = 4.0)]
+    seconds: f64,
+    /// Only the rows whose name contains this
+    #[arg(long, default_value = "")]
+    only: String,
+    /// Where to write the chart
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Measure memory, reopening and the write rate as a store grows, instead
+    #[arg(long)]
+    growth: bool,
+    #[arg(long, hide = true, num_args = 3)]
+    child: Vec<String>,
+}
+
+/// A row's contenders, fencekv first, each with its rate in every round, sorted.
+struct Standing {
+    row: &'static str,
+    rates: Vec<(&'static str, Vec<f64>)>,
+}
+
+fn median(sorted: &[f64]) -> f64 {
+    sorted[sorted.len() / 2]
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let [role, size, dir] = &args.child[..] {
+        return growth::child(role, size.parse()?, dir.as_ref());
+    }
+    if args.growth {
+        return growth::report(&args.dir);
+    }
+
+    println!("| workload | contender | a second | slowest to fastest round | fencekv's ratio |");
+    println!("| --- | --- | ---: | ---: | ---: |");
+    let mut standings = Vec::new();
+    for row in rows::all().into_iter().filter(|row| row.name.contains(&args.only)) {
+        let mut rates: Vec<_> =
+            row.contenders.iter().map(|(name, _)| (*name, Vec::new())).collect();
+        for _ in 0..args.rounds {
+            for ((_, run), (_, rates)) in row.contenders.iter().zip(&mut rates) {
+                let dir = TempDir::new_in(&args.dir)?;
+                rates.push(run(dir.path(), Duration::from_secs_f64(args.seconds))?);
+                dir.close()?;
+                // So that nobody pays for the last contender's unwritten pages.
+                std::process::Command::new("sync").status()?;
+            }
+        }
+        rates.iter_mut().for_each(|(_, rates)| rates.sort_by(f64::total_cmp));
+        let standing = Standing { row: row.name, rates };
+        print(&standing);
+        standings.push(standing);
+    }
+    if let Some(path) = args.chart {
+        std::fs::write(path, chart::draw(&standings))?;
+    }
+    Ok(())
+}
+
+fn print(Standing { row, rates }: &Standing) {
+    let ours = median(&rates[0].1);
+    for (index, (name, rates)) in rates.iter().enumerate() {
+        let [median, least, most] = [median(rates), rates[0], rates[rates.len() - 1]];
+        let (row, ratio) = if index == 0 {
+            (*row, String::new())
+        } else {
+            ("", format!("{:.2}×", ours / median))
+        };
+        let [median, least, most] = [median, least, most].map(figure);
+        println!("| {row} | {name} | {median} | {least} to {most} | {ratio} |");
+    }
+}
+
+fn figure(rate: f64) -> String {
+    if rate < 100.0 { format!("{rate:.1}") } else { indicatif::HumanCount(rate as u64).to_string() }
+}

@@ -1,0 +1,132 @@
+//! The peers, each with one durable write at a time on each thread.
+//!
+//! A fenced peer reads the mark and writes the key in one transaction.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use redb::ReadableTable;
+use rocksdb::{DB, Options, TransactionDB, TransactionDBOptions, TransactionOptions, WriteOptions};
+
+use crate::load::{blocking, entry, numbers, rate};
+
+const FENCE: &[u8] = b"fence";
+const MARK: &[u8] = b"1";
+
+pub fn rocksdb_options() -> Options {
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    // The values are random, so compressing them would only cost RocksDB time.
+    options.set_compression_type(rocksdb::DBCompressionType::None);
+    options
+}
+
+fn synced() -> WriteOptions {
+    let mut options = WriteOptions::default();
+    options.set_sync(true);
+    options
+}
+
+pub fn rocksdb_unsynced(dir: &Path, time: Duration) -> Result<f64> {
+    let db = DB::open(&rocksdb_options(), dir)?;
+    blocking(1, time, |key, value| Ok(db.put(key, value)?))
+}
+
+pub fn rocksdb_synced(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    let (db, synced) = (DB::open(&rocksdb_options(), dir)?, synced());
+    blocking(threads, time, |key, value| Ok(db.put_opt(key, value, &synced)?))
+}
+
+/// Overwriting an old WAL file spares each sync the file system's journal, as it does fencekv's.
+pub fn rocksdb_recycling(dir: &Path, time: Duration) -> Result<f64> {
+    let mut options = rocksdb_options();
+    options.set_recycle_log_file_num(2);
+    let (db, synced) = (DB::open(&options, dir)?, synced());
+    for round in 0..2 {
+        (0..100_000)
+            .map(|n| entry(round << 32 | n))
+            .try_for_each(|(key, value)| db.put(key, value))?;
+        db.flush_wal(true)?;
+        db.flush()?;
+    }
+    blocking(1, time, |key, value| Ok(db.put_opt(key, value, &synced)?))
+}
+
+/// Writers hold the fence key's lock shared, so they still commit in groups.
+pub fn transaction_db(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    let db: TransactionDB =
+        TransactionDB::open(&rocksdb_options(), &TransactionDBOptions::default(), dir)?;
+    db.put(FENCE, MARK)?;
+    let (synced, plain) = (synced(), TransactionOptions::default());
+    blocking(threads, time, |key, value| {
+        let transaction = db.transaction_opt(&synced, &plain);
+        ensure!(transaction.get_pinned_for_update(FENCE, false)?.as_deref() == Some(MARK));
+        transaction.put(key, value)?;
+        Ok(transaction.commit()?)
+    })
+}
+
+pub fn fjall(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    use fjall::Readable;
+    let db = fjall::SingleWriterTxDatabase::builder(dir).open()?;
+    let data = db.keyspace("data", fjall::KeyspaceCreateOptions::default)?;
+    data.insert(FENCE, MARK)?;
+    blocking(threads, time, |key, value| {
+        let mut transaction = db.write_tx().durability(Some(fjall::PersistMode::SyncData));
+        ensure!(transaction.get(&data, FENCE)?.as_deref() == Some(MARK));
+        transaction.insert(&data, key, value);
+        Ok(transaction.commit()?)
+    })
+}
+
+pub fn redb(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    const DATA: redb::TableDefinition<&[u8], &[u8]> = redb::TableDefinition::new("data");
+    let db = redb::Database::create(dir.join("redb"))?;
+    let transaction = db.begin_write()?;
+    transaction.open_table(DATA)?.insert(FENCE, MARK)?;
+    transaction.commit()?;
+    blocking(threads, time, |key, value| {
+        let transaction = db.begin_write()?;
+        let mut data = transaction.open_table(DATA)?;
+        ensure!(data.get(FENCE)?.is_some_and(|mark| mark.value() == MARK));
+        data.insert(&key[..], &value[..])?;
+        drop(data);
+        Ok(transaction.commit()?)
+    })
+}
+
+/// One connection behind a mutex, which beats many that poll for SQLite's single write lock.
+pub fn sqlite(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    let db = rusqlite::Connection::open(dir.join("sqlite"))?;
+    db.execute_batch(
+        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+         PRAGMA cache_size = -65536;
+         CREATE TABLE fence (mark INTEGER); INSERT INTO fence VALUES (1);
+         CREATE TABLE data (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;",
+    )?;
+    let db = Mutex::new(db);
+    blocking(threads, time, |key, value| {
+        let db = db.lock().expect("no panic");
+        let mut put = db.prepare_cached(
+            "INSERT OR REPLACE INTO data SELECT ?1, ?2 FROM fence WHERE mark = 1",
+        )?;
+        ensure!(put.execute((key, value))? == 1);
+        Ok(())
+    })
+}
+
+/// No engine: overwrite a record's worth of a file, and `fdatasync`.
+pub fn device(dir: &Path, time: Duration) -> Result<f64> {
+    const SIZE: u64 = 8 << 20;
+    let file = File::create(dir.join("device"))?;
+    (0..SIZE).step_by(4096).try_for_each(|offset| file.write_all_at(&[0; 4096], offset))?;
+    file.sync_all()?;
+    rate(numbers(0, time), |number| {
+        file.write_all_at(&[1; 128], number * 128 % SIZE)?;
+        Ok(file.sync_data()?)
+    })
+}

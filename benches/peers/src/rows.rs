@@ -1,0 +1,180 @@
+//! The workloads, and who runs each.
+
+use std::hint::black_box;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fencekv::{Batch, Owner, Store};
+use rocksdb::DB;
+
+use crate::load::{blocking, entry, in_flight, numbers, owners, put, rate};
+use crate::{growth, peers};
+
+pub const ONE_WRITER: &str = "1 blocking writer";
+pub const MANY_WRITERS: &str = "64 blocking writers";
+pub const IN_FLIGHT: &str = "1 thread, 1,024 in flight";
+
+/// Runs in an empty directory for about the given time, and returns a rate a second.
+type Run = fn(&Path, Duration) -> Result<f64>;
+
+pub struct Row {
+    pub name: &'static str,
+    /// fencekv comes first.
+    pub contenders: Vec<(&'static str, Run)>,
+}
+
+pub fn all() -> Vec<Row> {
+    let row =
+        |name, contenders: &[(&'static str, Run)]| Row { name, contenders: contenders.into() };
+    vec![
+        row(
+            ONE_WRITER,
+            &[
+                ("fencekv", |dir, time| writers(dir, 1, time)),
+                ("RocksDB, synced, unfenced", |dir, time| peers::rocksdb_synced(dir, 1, time)),
+                ("RocksDB, the same, recycled WAL", peers::rocksdb_recycling),
+                ("RocksDB TransactionDB", |dir, time| peers::transaction_db(dir, 1, time)),
+                ("fjall", |dir, time| peers::fjall(dir, 1, time)),
+                ("redb", |dir, time| peers::redb(dir, 1, time)),
+                ("SQLite", |dir, time| peers::sqlite(dir, 1, time)),
+                ("the device's limit", peers::device),
+            ],
+        ),
+        row(
+            MANY_WRITERS,
+            &[
+                ("fencekv", |dir, time| writers(dir, 64, time)),
+                ("RocksDB TransactionDB", |dir, time| peers::transaction_db(dir, 64, time)),
+                ("fjall", |dir, time| peers::fjall(dir, 64, time)),
+                ("redb", |dir, time| peers::redb(dir, 64, time)),
+                ("SQLite", |dir, time| peers::sqlite(dir, 64, time)),
+            ],
+        ),
+        row(
+            IN_FLIGHT,
+            &[
+                ("fencekv", |dir, time| pipelined(dir, 1, put, time)),
+                ("RocksDB, unsynced, unfenced", peers::rocksdb_unsynced),
+                ("fencekv, with operation ids", |dir, time| pipelined(dir, 1, named_put, time)),
+                ("fencekv, over 100,000 scopes", |dir, time| pipelined(dir, 100_000, put, time)),
+            ],
+        ),
+        row(
+            "point reads",
+            &[("fencekv, an owner's", read), ("RocksDB, same options", rocksdb_read)],
+        ),
+        row(
+            "scans of 100 entries",
+            &[("fencekv, an owner's", scan), ("RocksDB, same options", rocksdb_scan)],
+        ),
+        row(
+            "takeovers, idle",
+            &[
+                ("fencekv, one takeover", |dir, time| takeovers(dir, 1, time / 2)),
+                ("fencekv, one put", |dir, time| writers(dir, 1, time / 2)),
+                ("fencekv, 500 takeovers from one thread", |dir, time| {
+                    takeovers(dir, 500, time / 2)
+                }),
+            ],
+        ),
+        row(
+            "reopening after 300,000 writes and a kill",
+            &[
+                ("fencekv", |dir, _| {
+                    Ok(1.0 / growth::fill_and_reopen("fencekv", 300_000, dir)?.reopen)
+                }),
+                ("RocksDB", |dir, _| {
+                    Ok(1.0 / growth::fill_and_reopen("rocksdb", 300_000, dir)?.reopen)
+                }),
+            ],
+        ),
+    ]
+}
+
+/// A store that holds entries `0..entries`.
+fn loaded(dir: &Path, entries: u64) -> Result<(Store, Owner)> {
+    let store = Store::create(dir)?;
+    let owner = store.take_over("bench", "bench")?;
+    in_flight(std::slice::from_ref(&owner), (0..entries).map(put))?;
+    Ok((store, owner))
+}
+
+/// The store starts just short of a flush, so that even one writer's turn includes one.
+fn writers(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
+    let (_store, owner) = loaded(dir, 85_000)?;
+    blocking(threads, time, |key, value| Ok(owner.put(key, value).map(drop)?))
+}
+
+fn named_put(number: u64) -> Batch {
+    let mut batch = put(number);
+    batch.op_id(format!("{:016x}", fastrand::u64(..)));
+    batch
+}
+
+fn pipelined(dir: &Path, scopes: u64, batch: fn(u64) -> Batch, time: Duration) -> Result<f64> {
+    in_flight(&owners(&Store::create(dir)?, scopes)?, numbers(0, time).map(batch))
+}
+
+fn takeovers(dir: &Path, scopes: u64, time: Duration) -> Result<f64> {
+    let store = Store::create(dir)?;
+    rate(numbers(0, time), |_| match scopes {
+        1 => Ok(store.take_over("bench", "bench").map(drop)?),
+        _ => owners(&store, scopes).map(drop),
+    })
+}
+
+const READ_FROM: u64 = 300_000;
+
+fn any_key() -> [u8; 24] {
+    entry(fastrand::u64(..READ_FROM)).0
+}
+
+fn at_rest(dir: &Path) -> Result<Owner> {
+    let (store, owner) = loaded(dir, READ_FROM)?;
+    store.compact()?;
+    Ok(owner)
+}
+
+/// Plain RocksDB with the same entries, and the options that fencekv's own tables recorded.
+fn rocksdb_at_rest(dir: &Path) -> Result<DB> {
+    Store::create(dir.join("model"))?.close()?;
+    let cache = rocksdb::Cache::new_lru_cache(64 << 20);
+    let (mut options, families) = rocksdb::Options::load_latest(
+        dir.join("model/tables"),
+        rocksdb::Env::new()?,
+        false,
+        cache,
+    )?;
+    options.create_if_missing(true);
+    let db = DB::open_cf_descriptors(&options, dir.join("rocksdb"), families)?;
+    (0..READ_FROM).map(entry).try_for_each(|(key, value)| db.put(key, value))?;
+    db.compact_range(None::<&[u8]>, None::<&[u8]>);
+    Ok(db)
+}
+
+fn read(dir: &Path, time: Duration) -> Result<f64> {
+    let owner = at_rest(dir)?;
+    rate(numbers(0, time / 2), |_| Ok(ensure!(owner.get(any_key())?.is_some())))
+}
+
+fn rocksdb_read(dir: &Path, time: Duration) -> Result<f64> {
+    let (db, options) = (rocksdb_at_rest(dir)?, rocksdb::ReadOptions::default());
+    rate(numbers(0, time / 2), |_| Ok(ensure!(db.get_opt(any_key(), &options)?.is_some())))
+}
+
+fn scan(dir: &Path, time: Duration) -> Result<f64> {
+    let owner = at_rest(dir)?;
+    rate(numbers(0, time / 2), |_| {
+        Ok(owner.range(any_key()..)?.take(100).try_for_each(|entry| black_box(entry).map(drop))?)
+    })
+}
+
+fn rocksdb_scan(dir: &Path, time: Duration) -> Result<f64> {
+    let db = rocksdb_at_rest(dir)?;
+    rate(numbers(0, time / 2), |_| {
+        let entries =
+            db.iterator(rocksdb::IteratorMode::From(&any_key(), rocksdb::Direction::Forward));
+        Ok(entries.take(100).try_for_each(|entry| black_box(entry).map(drop))?)
+    })
+}
