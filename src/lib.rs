@@ -41,9 +41,13 @@ mod bench;
 #[doc(hidden)]
 pub mod cli;
 mod commit;
+#[cfg(feature = "cli")]
+mod crash;
 mod fence;
 mod store;
 mod tables;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod wal;
 #[cfg(feature = "cli")]
 mod wire;
@@ -56,7 +60,7 @@ pub use fence::{
     Protection, Receipt, Recovery, Token, limits,
 };
 pub use store::{
-    Backup, Change, Entry, Options, Owner, Pipeline, Scan, ScopeInfo, Stats, Store, Takeover,
-    Versioned, View,
+    Backup, Change, Entry, Loss, Options, Owner, Pipeline, Salvage, Scan, ScopeInfo, Stats, Store,
+    Takeover, Verified, Versioned, View,
 };
 pub use words::{Error, ErrorClass, Generation, Incarnation, Position, Result, StoreId};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{bench::Bench, demo::Demo, exit};
+use super::{bench::Bench, crashtest::Crashtest, demo::Demo, exit};
 use crate::wire::{self, Reader, Seen};
 use crate::{Error, Generation, Incarnation, Position, Result, Token};
 
@@ -45,6 +45,8 @@ pub(super) enum Command {
     Demo(Demo),
     /// Measure fenced, durable writes on your own disk
     Bench(Bench),
+    /// Crash a store again and again, and check every promise against what its clients saw
+    Crashtest(Crashtest),
     /// Print a completion script for your shell
     Completions {
         /// Which shell
@@ -174,6 +176,15 @@ pub(super) enum FileCommand {
     Restore {
         /// The backup's directory
         src: PathBuf,
+        #[command(flatten)]
+        jump: Jump,
+    },
+    /// Read every checksum of a store or a backup, and change nothing
+    Verify,
+    /// Copy what can be trusted from a damaged store into a new one, and say what may be missing
+    Salvage {
+        /// A directory that is empty or does not exist
+        dest: PathBuf,
         #[command(flatten)]
         jump: Jump,
     },

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::args::{FileCommand, Globals, Jump};
-use super::{Done, Output};
+use super::{Done, Output, exit::note};
 use crate::{Claim, Error, Options, PublicKey, Result, Signer, Store, limits};
 
 pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> Done {
@@ -22,6 +22,16 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
         }
         FileCommand::Restore { src, jump } => {
             finish(&jump.options().restore(src, globals.store()?)?, out)
+        }
+        FileCommand::Verify => out.record(&Options::new().verify(globals.store()?)?),
+        FileCommand::Salvage { dest, jump } => {
+            let (store, salvage) = jump.options().salvage(globals.store()?, dest)?;
+            salvage.damage.iter().for_each(|damage| note(&damage.to_string()));
+            for loss in &salvage.losses {
+                let (kind, words): (&str, _) = (loss.into(), format!("may be missing: {loss}"));
+                out.either(&json!({ "loss": kind, "message": words }), &words)?;
+            }
+            finish(&store, out)
         }
         FileCommand::Keygen { file } => Ok(keygen(&file)?),
         FileCommand::Sign { claimant, key, incarnation, generation } => {

@@ -4,6 +4,7 @@ mod apply;
 mod args;
 mod bench;
 mod commands;
+mod crashtest;
 mod demo;
 mod exit;
 mod files;
@@ -27,6 +28,7 @@ pub fn main() -> ExitCode {
         Command::Files(command) => files::run(command, &globals, &mut out),
         Command::Demo(demo) => demo.run(&mut out),
         Command::Bench(bench) => bench.run(&mut out),
+        Command::Crashtest(crashtest) => crashtest.run(&mut out),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "fencekv", &mut script);

@@ -11,7 +11,7 @@ pub(crate) type Space = Position;
 
 /// The store's own space. It sorts last, so that the record of the applied position, which is in
 /// every flush, does not make each new table overlap all the older ones.
-const STORE: Space = Position::new(u64::MAX);
+pub(crate) const STORE: Space = Position::new(u64::MAX);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Area {
@@ -25,6 +25,7 @@ pub(crate) enum Area {
     Fences = 0x80,
     Settings = 0x81,
     Applied = 0x82,
+    Identity = 0x83,
 }
 
 pub(crate) const PREFIX_BYTES: usize = 9;
@@ -37,6 +38,11 @@ pub(crate) fn prefix(space: Space, area: Area) -> [u8; PREFIX_BYTES] {
 
 pub(crate) fn key(space: Space, area: Area, rest: &[u8]) -> Vec<u8> {
     [&prefix(space, area), rest].concat()
+}
+
+/// The space that a key, or a bound between keys, lies in.
+pub(crate) fn space_of(key: &[u8]) -> Space {
+    Position::new(u64::from_be_bytes(std::array::from_fn(|i| key.get(i).copied().unwrap_or(0))))
 }
 
 pub(crate) fn area(space: Space, area: Area) -> Range<Vec<u8>> {
@@ -56,7 +62,7 @@ pub(crate) fn whole_space(space: Space) -> Range<Vec<u8>> {
     space.get().to_be_bytes().into()..space.plus(1).get().to_be_bytes().into()
 }
 
-/// Every key but the applied position: what a backup copies.
+/// Every key but the applied position and the identity: what a backup copies.
 pub(crate) fn contents() -> Range<Vec<u8>> {
     Vec::new()..applied()
 }
@@ -75,4 +81,9 @@ pub(crate) fn settings() -> Vec<u8> {
 
 pub(crate) fn applied() -> Vec<u8> {
     key(STORE, Area::Applied, b"")
+}
+
+/// A second copy of the store's identity, for a salvage that has lost the first.
+pub(crate) fn identity() -> Vec<u8> {
+    key(STORE, Area::Identity, b"")
 }

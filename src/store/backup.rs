@@ -1,23 +1,19 @@
 //! A backup: one file of every row at one position, in checksummed chunks.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{ErrorKind, Read};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::chunks::{CHUNK_BYTES, Chunks};
 use super::directory::{BACKUP, Directory, Labour};
 use super::identity::Identity;
 use crate::commit::applied_link;
-use crate::fence::{Mutations, keys, limits};
+use crate::fence::{Mutations, keys};
 use crate::tables::Direction;
-use crate::wal::Link;
+use crate::wal::{Disk, Link};
 use crate::words::Mutation;
 use crate::{Error, Options, Position, Result, Store, StoreId};
-
-/// A chunk is written once it has this many bytes, so it has at most one row more.
-const CHUNK_BYTES: usize = 1 << 20;
-const LARGEST_CHUNK: usize = CHUNK_BYTES + 2 * limits::VALUE_BYTES;
 
 /// What a backup holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,11 +48,11 @@ impl Store {
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<Backup> {
         let snapshot = self.0.tables.snapshot()?;
         let applied = applied_link(snapshot.get(&keys::applied())?)?;
-        let directory = Directory::make(&self.0.options.parts.disk, to.as_ref())?;
+        let disk = &self.0.options.parts.disk;
+        let directory = Directory::make(disk, to.as_ref())?;
         let path = directory.begin(Labour::Backup)?;
 
-        let file = File::create(&path).map_err(Error::io(&path))?;
-        let mut out = Chunks { file, path, checksum: 0, bytes: 0 };
+        let mut out = Chunks::new(disk.open(&path).map_err(Error::io(&path))?, &path);
         out.write(&self.0.identity.encode())?;
         out.write(&applied.to_bytes())?;
         let mut rows = Mutations::default();
@@ -68,11 +64,9 @@ impl Store {
             rows.push(Mutation::Put { key: row.key(), value: row.value() });
         }
         out.write(rows.as_bytes())?;
-        out.write(b"")?;
-
-        out.file.sync_all().map_err(Error::io(&out.path))?;
-        directory.finish(&out.path, BACKUP)?;
-        Ok(Backup { store: self.id(), position: applied.position, bytes: out.bytes })
+        let bytes = out.finish()?;
+        directory.finish(&path, BACKUP)?;
+        Ok(Backup { store: self.id(), position: applied.position, bytes })
     }
 
     /// [`Options::restore`] with the defaults.
@@ -88,88 +82,54 @@ impl Options {
     /// all earlier tokens and grants. Positions, and marks under the local authority,
     /// [jump](Options::jump) ahead.
     pub fn restore(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Store> {
-        let path = from.as_ref().join(BACKUP);
-        let file = File::open(&path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+        let backup = BackupFile::open(&*self.parts.disk, from.as_ref())?;
+        let (scheme, last) = (backup.identity.scheme.clone(), backup.position);
+        self.check_scheme(&scheme)?;
+        let start = self.start_after(last)?;
+        self.cradle(to.as_ref())?
+            .rear(scheme, start, |heir| backup.each_row(|key, value| heir.inherit(key, value)))
+    }
+}
+
+/// A backup that is being read.
+pub(super) struct BackupFile {
+    pub(super) identity: Identity,
+    pub(super) position: Position,
+    chunks: Chunks<Box<dyn Read>>,
+}
+
+impl BackupFile {
+    pub(super) fn open(disk: &dyn Disk, dir: &Path) -> Result<Self> {
+        let path = std::path::absolute(dir).map_err(Error::io(dir))?.join(BACKUP);
+        let file = disk.reader(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => {
                 let cause = "it is not the directory of a finished backup".into();
-                Error::NoSuchStore { path: from.as_ref().into(), cause }
+                Error::NoSuchStore { path: dir.into(), cause }
             }
             _ => Error::io(&path)(error),
         })?;
-        let mut chunks = Chunks { file: BufReader::new(file), path, checksum: 0, bytes: 0 };
-        let identity = Identity::decode(&chunks.read()?, &chunks.path)?;
+        let mut chunks = Chunks::new(file, &path);
+        let identity = Identity::decode(&chunks.read()?, &path)?;
         let last =
             Link::from_bytes(&chunks.read()?).ok_or_else(|| chunks.damaged("has no position"))?;
+        Ok(Self { identity, position: last.position, chunks })
+    }
 
-        self.reborn(to.as_ref(), identity.scheme, last.position, |heir| {
-            loop {
-                let chunk = chunks.read()?;
-                if chunk.is_empty() {
-                    return Ok(());
-                }
-                for row in Mutations::decode(&chunk) {
-                    let Ok(Mutation::Put { key, value }) = row else {
-                        return Err(chunks.damaged("holds something other than rows"));
-                    };
-                    heir.inherit(key, value)?;
-                }
+    pub(super) fn each_row(
+        mut self,
+        mut take: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let chunk = self.chunks.read()?;
+            if chunk.is_empty() {
+                return Ok(());
             }
-        })
-    }
-}
-
-/// Each chunk is its length, its bytes, and a checksum of the whole file so far. The last is empty.
-struct Chunks<F> {
-    file: F,
-    path: PathBuf,
-    checksum: u32,
-    bytes: u64,
-}
-
-impl<F> Chunks<F> {
-    fn account_for(&mut self, length: [u8; 4], chunk: &[u8]) -> [u8; 4] {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.checksum);
-        hasher.update(&length);
-        hasher.update(chunk);
-        self.checksum = hasher.finalize();
-        self.bytes += chunk.len() as u64 + 8;
-        self.checksum.to_le_bytes()
-    }
-
-    fn damaged(&self, cause: &str) -> Error {
-        Error::damaged(&self.path, format_args!("near byte {} it {cause}", self.bytes))
-    }
-}
-
-impl Chunks<File> {
-    fn write(&mut self, chunk: &[u8]) -> Result<()> {
-        let length = (chunk.len() as u32).to_le_bytes();
-        let checksum = self.account_for(length, chunk);
-        self.file.write_all(&[&length, chunk, &checksum].concat()).map_err(Error::io(&self.path))
-    }
-}
-
-impl Chunks<BufReader<File>> {
-    fn read(&mut self) -> Result<Vec<u8>> {
-        let (mut length, mut checksum) = ([0; 4], [0; 4]);
-        self.fill(&mut length)?;
-        let size = u32::from_le_bytes(length) as usize;
-        if size > LARGEST_CHUNK {
-            return Err(self.damaged("has an impossible length"));
+            for row in Mutations::decode(&chunk) {
+                let Ok(Mutation::Put { key, value }) = row else {
+                    return Err(self.chunks.damaged("holds something other than rows"));
+                };
+                take(key, value)?;
+            }
         }
-        let mut chunk = vec![0; size];
-        self.fill(&mut chunk)?;
-        self.fill(&mut checksum)?;
-        if checksum != self.account_for(length, &chunk) {
-            return Err(self.damaged("has a wrong checksum"));
-        }
-        Ok(chunk)
-    }
-
-    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.file.read_exact(bytes).map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => self.damaged("is cut short"),
-            _ => Error::io(&self.path)(error),
-        })
     }
 }

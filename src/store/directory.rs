@@ -13,6 +13,9 @@ const IDENTITY: &str = "FENCEKV";
 /// The one file in a backup's directory.
 pub(super) const BACKUP: &str = "BACKUP";
 
+/// Where a salvage rebuilds tables, within the store that it makes.
+pub(super) const SCRATCH: &str = "scratch";
+
 /// Work that fills a directory. Until it is done, a marker file says so.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Labour {
@@ -81,11 +84,13 @@ impl Directory {
         let marker = self.path.join(labour.marker());
         self.disk.create(&marker).map_err(Error::io(&marker))?;
         self.sync()?;
-        for entry in entries {
-            let path = self.path.join(entry);
-            self.disk.remove(&path).map_err(Error::io(&path))?;
-        }
+        entries.iter().try_for_each(|entry| self.remove(entry))?;
         Ok(marker)
+    }
+
+    pub(super) fn remove(&self, entry: &str) -> Result<()> {
+        let path = self.path.join(entry);
+        self.disk.remove(&path).map_err(Error::io(&path))
     }
 
     /// Turns a half-made store into a whole one, in one rename.
@@ -139,7 +144,7 @@ fn entries(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>> {
 }
 
 fn is_part_of_a_store(entry: &str) -> bool {
-    entry == tables::DIR || Home::ENTRIES.contains(&entry)
+    [tables::DIR, SCRATCH].contains(&entry) || Home::ENTRIES.contains(&entry)
 }
 
 fn make_dir(disk: &dyn Disk, dir: &Path) -> Result<()> {

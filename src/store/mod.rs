@@ -2,27 +2,35 @@
 
 mod backup;
 mod changes;
+mod chunks;
 mod directory;
 mod handle;
 mod identity;
 mod install;
+mod losses;
 mod open;
 mod options;
 mod owner;
 mod pipeline;
 mod rebirth;
+mod salvage;
 mod scan;
 mod scopes;
 mod takeover;
+mod verify;
 mod view;
 
 pub use backup::Backup;
 pub use changes::Change;
 pub use handle::{Stats, Store};
+pub use losses::Loss;
 pub use options::Options;
+pub(crate) use options::Parts;
 pub use owner::Owner;
 pub use pipeline::Pipeline;
+pub use salvage::Salvage;
 pub use scan::{Entry, Scan};
 pub use scopes::ScopeInfo;
 pub use takeover::Takeover;
+pub use verify::Verified;
 pub use view::{Versioned, View};

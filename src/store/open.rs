@@ -10,6 +10,7 @@ use crate::commit::{Config, Engine, applied_link, apply_frame};
 use crate::fence::{Draft, Settings, keys};
 use crate::tables::{Access, Tables};
 use crate::wal::{Extent, Inspection, Link, Wal};
+use crate::words::Mutation;
 use crate::{Error, Position, Result, Scheme, StoreId};
 
 impl Options {
@@ -63,7 +64,8 @@ impl Options {
         directory: &Directory,
         (scheme, settings): (Scheme, Settings),
     ) -> Result<()> {
-        self.build(directory, Labour::Create, scheme, Position::new(0), |tables, start| {
+        let marker = directory.begin(Labour::Create)?;
+        self.build(directory, &marker, scheme, Position::new(0), |tables, start| {
             let mut draft = Draft::default();
             draft.put_record(&keys::settings(), &settings);
             apply_frame(tables, draft.mutations().as_bytes(), start)
@@ -74,21 +76,22 @@ impl Options {
     pub(super) fn build(
         &self,
         directory: &Directory,
-        labour: Labour,
+        marker: &Path,
         scheme: Scheme,
         start: Position,
         fill: impl FnOnce(&dyn Tables, Link) -> Result<()>,
     ) -> Result<()> {
-        let marker = directory.begin(labour)?;
         let id = StoreId(self.parts.entropy.secret()?);
         let start = Link::first(id, start);
         Wal::create(&directory.wal(id), start, self.wal_limit)?;
 
         let tables = self.open_tables(&directory.tables(), Access::Create)?;
         fill(&*tables, start)?;
+        let identity = Identity { id, scheme };
+        tables.apply(&mut [Mutation::Put { key: &keys::identity(), value: &identity.encode() }])?;
         tables.flush()?;
         tables.close();
-        directory.finish_store(&marker, &Identity { id, scheme })
+        directory.finish_store(marker, &identity)
     }
 
     pub(super) fn open_in(&self, directory: Directory) -> Result<Store> {
@@ -143,7 +146,7 @@ impl Options {
         }
     }
 
-    fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {
+    pub(super) fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {
         let cause = match self.remembered {
             Some((wanted, _)) if wanted != id => format!("its id is {id}, not {wanted}"),
             Some((_, seen)) if seen > end => format!("it ends at position {end}, before {seen}"),

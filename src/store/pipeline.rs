@@ -66,6 +66,25 @@ impl Pipeline {
 }
 
 impl Store {
+    /// Queues a batch under a token that may be dead, as a request that was long on its way is.
+    #[cfg(feature = "cli")]
+    pub(crate) fn submit_as(
+        &self,
+        token: &crate::Token,
+        batch: Batch,
+        haste: crate::commit::Haste,
+    ) -> Pending {
+        self.send(batch.seal().map(|it| Request::Write(token.credential().into(), it)), haste)
+    }
+
+    /// Lets a store without threads run one stage of its commit path.
+    #[cfg(feature = "cli")]
+    pub(crate) fn step(&self) {
+        if self.0.engine.is_manual() {
+            self.0.engine.step();
+        }
+    }
+
     /// Queues batches under a token without first asking whether it is current, as a request from
     /// another process must: a replaced owner's retry still has to find its receipt.
     #[cfg(feature = "cli")]

@@ -1,22 +1,30 @@
-//! RocksDB's errors as ours.
+//! RocksDB's errors as ours. It gives a sentence, in which the file has to be found.
 
-use std::path::{Path, PathBuf};
-
-use rocksdb::ErrorKind;
+use std::path::Path;
 
 use crate::Error;
 
-/// RocksDB gives a kind and a sentence, so the file has to be found in the sentence.
 pub(super) fn translate(dir: &Path, error: &rocksdb::Error) -> Error {
-    let cause = error.to_string();
-    let file = file_named_in(&cause).map_or_else(|| PathBuf::from(dir), |name| dir.join(name));
-    let damage = match error.kind() {
-        // The last two are what a mangled CURRENT, MANIFEST or table footer gives.
-        ErrorKind::Corruption | ErrorKind::NotFound => true,
-        ErrorKind::InvalidArgument | ErrorKind::NotSupported => true,
-        _ => cause.contains("No such file"),
+    blame(dir, error.to_string())
+}
+
+pub(super) fn blame(dir: &Path, cause: String) -> Error {
+    // The last two are what a mangled CURRENT, MANIFEST or table footer gives.
+    const DAMAGE: [&str; 4] = ["Corruption", "NotFound", "Invalid argument", "Not implemented"];
+    let name = file_named_in(&cause);
+    let file = name.map_or_else(|| dir.into(), |name| dir.join(name));
+    let missing = cause.contains("No such file");
+    if !missing && !DAMAGE.iter().any(|kind| cause.starts_with(kind)) {
+        return Error::Io { path: file, cause };
+    }
+    let hint = match name {
+        None => " (verify finds the file)",
+        Some(_) if !missing => "",
+        // A file may be missing only in the eyes of the one that lists it.
+        Some(name) if name.ends_with(".sst") => " (or the MANIFEST is cut short or an older copy)",
+        Some(_) => " (or CURRENT is wrong)",
     };
-    if damage { Error::Damaged { file, cause } } else { Error::Io { path: file, cause } }
+    Error::Damaged { file, cause: cause + hint }
 }
 
 fn file_named_in(sentence: &str) -> Option<&str> {

@@ -2,15 +2,18 @@
 //!
 //! This room knows no scopes, and is the only one that knows RocksDB.
 
+mod checksums;
 mod errors;
 mod handles;
 mod options;
+mod rescue;
 mod rocks;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use rescue::{Gap, readable_rows};
 pub(crate) use rocks::Rocks;
 
 use crate::Result;
@@ -22,6 +25,9 @@ pub(crate) const DIR: &str = "tables";
 /// Makes and opens tables.
 pub(crate) trait Backend: Send + Sync {
     fn open(&self, dir: &Path, access: Access, cache_bytes: usize) -> Result<Arc<dyn Tables>>;
+    /// For tables that do not open: makes tables in the new directory `scratch` from whichever of
+    /// their files can be read. Any key in them may be missing or older, and only scans are right.
+    fn rebuild(&self, dir: &Path, scratch: &Path) -> Result<()>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +50,8 @@ pub(crate) trait Tables: Send + Sync {
     fn flush(&self) -> Result<()>;
     /// Rewrites the files without what was deleted or overwritten.
     fn compact(&self) -> Result<()>;
+    /// Reads every checksum in the files.
+    fn verify(&self) -> Result<()>;
     /// The size of the files.
     fn size(&self) -> Result<u64>;
     /// Does not flush.

@@ -6,10 +6,12 @@ use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, LruCacheOptions, Opti
 pub(super) const LEVEL_0_STOP: u64 = 36;
 
 pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
-    // The crate has no setters for these two. Each range delete makes the next read rebuild the
-    // memtable's tombstones; and a flush during close would swallow its own failure.
+    // The crate has no setters for these. Each range delete makes the next read rebuild the
+    // memtable's tombstones; a flush during close would swallow its own failure; and only a whole
+    // file's checksum tells which table is damaged when its properties are.
     let mut options = Options::default().get_options_from_string(
-        "memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true",
+        "memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true;\
+         file_checksum_gen_factory=FileChecksumGenCrc32cFactory",
     )?;
 
     // One thread writes, in sorted groups, and a small memtable stays in the processor's cache.

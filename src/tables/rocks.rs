@@ -1,5 +1,6 @@
 //! [`Tables`] on RocksDB, with its own WAL off.
 
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +9,13 @@ use rocksdb::properties::{self, PropName};
 use rocksdb::{BottommostLevelCompaction, CompactOptions, DB, ErrorKind, ReadOptions, ReadTier};
 use rocksdb::{WriteBatch, WriteOptions};
 
+use super::checksums::verify;
 use super::errors::translate;
 use super::handles::{Loans, RocksSnapshot, Slot};
 use super::options::{LEVEL_0_STOP, options};
 use super::{Access, Backend, Snapshot, Tables};
 use crate::words::Mutation;
-use crate::{Error, Result};
+use crate::{Error, ErrorClass, Result};
 
 pub(crate) struct Rocks;
 
@@ -34,7 +36,7 @@ impl Backend for Rocks {
                 Access::Create | Access::Write => DB::open(&options, dir),
             }
         });
-        let db = Arc::new(db.map_err(|error| translate(dir, &error))?);
+        let db = Arc::new(db.map_err(|error| true_culprit(dir, translate(dir, &error)))?);
 
         let mut write = WriteOptions::default();
         write.disable_wal(true);
@@ -42,6 +44,32 @@ impl Backend for Rocks {
         let read = ReadOptions::default();
         Ok(Arc::new(RocksTables { db: Slot::new(db), loans: Arc::default(), read, write }))
     }
+
+    /// RocksDB's repair moves files about and changes none, so links serve as well as copies.
+    fn rebuild(&self, dir: &Path, scratch: &Path) -> Result<()> {
+        let options = options(1 << 20).map_err(|error| translate(dir, &error))?;
+        self.open(scratch, Access::Create, 0)?.close();
+        for entry in dir.read_dir().into_iter().flatten() {
+            let name = entry.map_err(Error::io(dir))?.file_name();
+            if name.as_encoded_bytes().ends_with(b".sst") {
+                symlink(dir.join(&name), scratch.join(&name)).map_err(Error::io(scratch))?;
+            }
+        }
+        DB::repair(&options, scratch).map_err(|error| translate(scratch, &error))
+    }
+}
+
+/// RocksDB blames the MANIFEST for some damage to a table that the MANIFEST lists.
+fn true_culprit(dir: &Path, blamed: Error) -> Error {
+    let is_about_a_table = |error: &Error| matches!(error, Error::Damaged { file, .. } if file.extension().is_some_and(|it| it == "sst"));
+    if blamed.class() != ErrorClass::Damaged || is_about_a_table(&blamed) {
+        return blamed;
+    }
+    let lenient = options(1 << 20).and_then(|mut options| {
+        options.set_paranoid_checks(false);
+        DB::open_for_read_only(&options, dir, false)
+    });
+    lenient.ok().and_then(|db| verify(&db).err()).filter(is_about_a_table).unwrap_or(blamed)
 }
 
 struct RocksTables {
@@ -135,6 +163,10 @@ impl Tables for RocksTables {
             Ok(())
         })?;
         self.refuse_after_background_error()
+    }
+
+    fn verify(&self) -> Result<()> {
+        self.db.with(|db| verify(db))
     }
 
     fn size(&self) -> Result<u64> {

@@ -1,7 +1,7 @@
 //! The few things that the store asks of a file system.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -18,7 +18,11 @@ pub(crate) trait Disk: Send + Sync {
     /// Makes an empty file, in place of any that is there.
     fn create(&self, file: &Path) -> io::Result<Box<dyn DiskFile>>;
     fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>>;
-    fn read(&self, file: &Path) -> io::Result<Vec<u8>>;
+    fn reader(&self, file: &Path) -> io::Result<Box<dyn Read>>;
+    fn read(&self, file: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.reader(file)?.read_to_end(&mut bytes).map(|_| bytes)
+    }
     fn size(&self, file: &Path) -> io::Result<u64>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file, or a directory with all that is in it.
@@ -62,8 +66,8 @@ impl Disk for OsDisk {
         Ok(Box::new(File::options().write(true).open(file)?))
     }
 
-    fn read(&self, file: &Path) -> io::Result<Vec<u8>> {
-        fs::read(file)
+    fn reader(&self, file: &Path) -> io::Result<Box<dyn Read>> {
+        Ok(Box::new(File::open(file)?))
     }
 
     fn size(&self, file: &Path) -> io::Result<u64> {

@@ -74,6 +74,22 @@ impl Inspection {
         this
     }
 
+    /// Reads all the WAL that is left, for tables that cannot say how far they have come.
+    pub(crate) fn without_tables(home: Home) -> Self {
+        let oldest = home.segments().ok().and_then(|all| Some(all.first()?.after));
+        let floor = Testimony::read(&home).ok().map(|testimony| testimony.floor);
+        let position = oldest.max(floor).unwrap_or_default();
+        let mut this = Self::of(home, Link { position, checksum: 0 }, Extent::Needed);
+        let start = this.frames().next().map(|frame| frame.previous);
+        this.applied = start.or(this.witnessed_at(position)).unwrap_or(this.applied);
+        this
+    }
+
+    /// How far the tables have come.
+    pub(crate) fn applied(&self) -> Position {
+        self.applied.position
+    }
+
     /// The end of the last whole frame.
     pub(crate) fn end(&self) -> Link {
         self.frames().next_back().map_or(self.applied, |frame| frame.end)
@@ -95,7 +111,15 @@ impl Inspection {
             let headers = self.headers(last.after, &bytes, 0);
             headers.map(|header| header.end.position).fold(last.after, Position::max)
         });
-        [witnessed, last].into_iter().flatten().fold(self.end().position, Position::max)
+        [witnessed, last]
+            .into_iter()
+            .flatten()
+            .fold(self.end().position.max(self.applied()), Position::max)
+    }
+
+    /// Whether the tables have lost what they were once known to hold.
+    pub(crate) fn tables_fell_back(&self) -> bool {
+        self.testimony.as_ref().is_ok_and(|testimony| self.applied.position < testimony.floor)
     }
 
     /// Whether the frames in [`Inspection::unapplied`] continue the tables' own history.
@@ -107,7 +131,7 @@ impl Inspection {
     pub(crate) fn verdict(&self, tables: &Path) -> Result<()> {
         let Testimony { reached, floor, .. } = self.testimony.clone()?;
         let applied = self.applied.position;
-        if applied < floor {
+        if self.tables_fell_back() {
             let cause = format!(
                 "it ends at position {applied} but was once flushed up to {floor}: \
                  its MANIFEST or CURRENT is cut short or an older copy"
@@ -133,6 +157,15 @@ impl Inspection {
             }
         }
         Ok(())
+    }
+
+    /// Like [`Inspection::verdict`], and also refuses the damage that an open can live with.
+    pub(crate) fn strict_verdict(&self, tables: &Path) -> Result<()> {
+        self.verdict(tables).and_then(|()| Testimony::verify_both_slots(&self.home))
+    }
+
+    fn witnessed_at(&self, position: Position) -> Option<Link> {
+        Some(self.testimony.as_ref().ok()?.reached).filter(|link| link.position == position)
     }
 
     pub(super) fn tail(&self) -> Option<&Contents> {

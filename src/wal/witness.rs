@@ -23,10 +23,22 @@ pub(super) struct Testimony {
 impl Testimony {
     pub(super) fn read(home: &Home) -> Result<Self> {
         let bytes = home.disk.read(&home.witness).map_err(Error::needed(&home.witness))?;
-        (bytes.chunks(SLOT_SPACING).take(2))
-            .filter_map(|slot| Self::decode(slot.get(..SLOT_BYTES)?, home.store))
+        Self::slots(&bytes, home.store)
             .max_by_key(|testimony| testimony.turn)
             .ok_or_else(|| Error::damaged(&home.witness, "neither slot has a right checksum"))
+    }
+
+    /// One slot is enough to open, and opening mends the other. Until then there is no spare.
+    pub(super) fn verify_both_slots(home: &Home) -> Result<()> {
+        let bytes = home.disk.read(&home.witness).map_err(Error::needed(&home.witness))?;
+        let sound = Self::slots(&bytes, home.store).count() == 2;
+        let cause = "one of its two slots has a wrong checksum; opening the store mends that";
+        if sound { Ok(()) } else { Err(Error::damaged(&home.witness, cause)) }
+    }
+
+    fn slots(bytes: &[u8], store: StoreId) -> impl Iterator<Item = Self> {
+        let slots = bytes.chunks(SLOT_SPACING).take(2);
+        slots.filter_map(move |slot| Self::decode(slot.get(..SLOT_BYTES)?, store))
     }
 
     fn encode(self, store: StoreId) -> Vec<u8> {
@@ -56,9 +68,12 @@ pub(super) struct Witness {
 
 impl Witness {
     pub(super) fn create(home: &Home, start: Link) -> Result<()> {
-        let mut bytes =
-            Testimony { turn: 0, reached: start, floor: start.position }.encode(home.store);
-        bytes.resize(2 * SLOT_SPACING, 0);
+        let mut bytes = Vec::new();
+        for turn in 0..2 {
+            let testimony = Testimony { turn, reached: start, floor: start.position };
+            bytes.extend(testimony.encode(home.store));
+            bytes.resize(bytes.len().next_multiple_of(SLOT_SPACING), 0);
+        }
         let file = home.disk.create(&home.witness);
         file.and_then(|file| file.write_at(0, &bytes).and_then(|()| file.sync()))
             .map_err(Error::io(&home.witness))

@@ -1,0 +1,222 @@
+//! Judges a history. It shares nothing with the fence rule: it knows only what clients saw.
+//!
+//! Every receipt, read and surveyed key reveals a commit and its position. The commits must make
+//! one order that fits real time (here), that no replaced owner is part of ([`Known::check_order`]),
+//! and that every later survey still shows whole ([`survey`](super::survey)).
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::history::{Answer, Call, CallNumber, Ending, Event, Op};
+use crate::{Error, Generation, Position, Token};
+
+/// A broken promise, in words.
+pub(super) type Verdict = Result<(), String>;
+
+/// Breaks off with a verdict unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $($words:tt)*) => {
+        if !$holds {
+            return Err(format!($($words)*));
+        }
+    };
+}
+pub(super) use require;
+
+/// A commit. The endings name the takeover whose generation they were aimed at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Deed {
+    Batch(Op),
+    Ended(Op),
+    Reincarnated(Op),
+    Dropped(Op),
+}
+
+/// A generation with the position at which its incarnation was born. These only ever rise.
+pub(super) type Rank = (Position, Generation);
+
+pub(super) fn rank(token: &Token) -> Rank {
+    (token.incarnation().born(), token.generation())
+}
+
+pub(super) struct Sent<'h> {
+    pub(super) call: &'h Call,
+    /// The latest commit that anyone had heard of when this was sent.
+    after: Position,
+    pub(super) refused: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Known<'h> {
+    pub(super) sent: Vec<Sent<'h>>,
+    /// Indexes into `sent`: of each batch's calls, and of the endings.
+    attempts: HashMap<Op, Vec<CallNumber>>,
+    pub(super) endings: Vec<CallNumber>,
+    pub(super) commits: BTreeMap<Position, (&'h str, Deed)>,
+    positions: HashMap<Op, Position>,
+    pub(super) ranks: HashMap<Op, Rank>,
+    /// The highest mark that each scope has shown, in an answer, a refusal or a survey.
+    pub(super) marks: BTreeMap<&'h str, Rank>,
+    /// By a position at which the read must have been right: its token, and the version that it saw.
+    reads: BTreeMap<Position, Vec<(&'h Token, Position)>>,
+}
+
+pub(super) fn judge(history: &[Event]) -> Verdict {
+    let (mut known, mut allowance) = (Known::default(), 0);
+    for (index, event) in history.iter().enumerate() {
+        let verdict = match event {
+            Event::Sent(call) => {
+                known.send(call);
+                Ok(())
+            }
+            Event::Answered(number, answer) => known.hear(*number, answer),
+            Event::Found(survey) => known.check_survey(survey, std::mem::take(&mut allowance)),
+            Event::TailDamaged(writes) => {
+                allowance = *writes;
+                Ok(())
+            }
+            Event::Stopped(_) => Ok(()),
+        };
+        verdict.map_err(|broken| format!("{broken} (at event {})", index + 1))?;
+    }
+    known.check_order()
+}
+
+impl<'h> Known<'h> {
+    fn send(&mut self, call: &'h Call) {
+        call.op().inspect(|op| self.attempts.entry(*op).or_default().push(self.sent.len()));
+        self.endings.extend(matches!(call, Call::End { .. }).then_some(self.sent.len()));
+        let after = self.commits.last_key_value().map(|(last, _)| *last).unwrap_or_default();
+        self.sent.push(Sent { call, after, refused: false });
+    }
+
+    fn hear(&mut self, number: CallNumber, answer: &'h Answer) -> Verdict {
+        let sent = self.sent.get_mut(number).ok_or("an answer to no call")?;
+        sent.refused = matches!(answer, Answer::Refused(_));
+        let (call, after, scope) = (sent.call, sent.after, sent.call.scope());
+        let (receipt, deed) = match (call, answer) {
+            (Call::TakeOver { .. }, Answer::Owned(token, receipt)) => {
+                self.learn_rank(scope, Op::behind(token), rank(token))?;
+                (receipt, Deed::Batch(Op::behind(token)))
+            }
+            (Call::Write { token, op, .. }, Answer::Committed(receipt)) => {
+                let own = receipt.generation == token.generation();
+                require!(own || receipt.repeat, "{op:?} has a receipt of another generation");
+                (receipt, Deed::Batch(*op))
+            }
+            (Call::End { token, how }, Answer::Committed(receipt)) => match how {
+                Ending::Release | Ending::Revoke => (receipt, Deed::Ended(Op::behind(token))),
+                Ending::Reincarnate => (receipt, Deed::Reincarnated(Op::behind(token))),
+                Ending::Drop => (receipt, Deed::Dropped(Op::behind(token))),
+            },
+            (Call::Read { token }, Answer::Read(last)) => {
+                let (op, version) = last.ok_or("a read found nothing in an owned scope")?;
+                self.reads.entry(after.max(version)).or_default().push((token, version));
+                return self.learn(version, scope, Deed::Batch(op));
+            }
+            (Call::Write { token, .. }, Answer::Refused(Error::Stale { mark, .. })) => {
+                self.learn_mark(scope, (token.incarnation().born(), *mark));
+                return Ok(());
+            }
+            (_, Answer::Refused(_) | Answer::Failed(_)) => return Ok(()),
+            _ => return Err(format!("{answer:?} is no answer to {call:?}")),
+        };
+        require!(
+            receipt.repeat || receipt.position > after,
+            "real time is broken: {deed:?} has position {}, but was sent after {after} was known",
+            receipt.position
+        );
+        self.learn(receipt.position, scope, deed)
+    }
+
+    pub(super) fn learn(&mut self, position: Position, scope: &'h str, deed: Deed) -> Verdict {
+        let (_, earlier) = *self.commits.entry(position).or_insert((scope, deed));
+        require!(earlier == deed, "position {position} was given to {earlier:?} and to {deed:?}");
+        if let Deed::Batch(op) = deed {
+            let first = *self.positions.entry(op).or_insert(position);
+            require!(first == position, "{op:?} was applied twice, at {first} and at {position}");
+        }
+        Ok(())
+    }
+
+    pub(super) fn learn_rank(&mut self, scope: &'h str, takeover: Op, rank: Rank) -> Verdict {
+        let first = *self.ranks.entry(takeover).or_insert(rank);
+        require!(first == rank, "takeover {takeover:?} got both {first:?} and {rank:?}");
+        self.learn_mark(scope, rank);
+        Ok(())
+    }
+
+    pub(super) fn learn_mark(&mut self, scope: &'h str, rank: Rank) {
+        let highest = self.marks.entry(scope).or_default();
+        *highest = rank.max(*highest);
+    }
+
+    /// The calls that may have committed a batch.
+    pub(super) fn attempts(&self, op: Op) -> impl Iterator<Item = &Sent<'h>> {
+        let attempts = self.attempts.get(&op).into_iter().flatten();
+        attempts.map(|&number| &self.sent[number]).filter(|sent| !sent.refused)
+    }
+
+    /// Walks the known commits in order. One that nobody heard of could only have replaced more
+    /// owners, so its absence raises no false alarm.
+    fn check_order(&self) -> Verdict {
+        let mut scopes = HashMap::<&str, Tenure>::new();
+        for (&position, &(scope, deed)) in &self.commits {
+            let tenure = scopes.entry(scope).or_default();
+            tenure.follow(position, deed, self).map_err(|broken| {
+                format!("{broken}: {deed:?} at position {position} in {scope}, under {tenure:?}")
+            })?;
+            for &(token, version) in self.reads.get(&position).into_iter().flatten() {
+                let tenure = scopes.get(token.scope()).filter(|it| it.is_open_to(token));
+                require!(tenure.is_some(), "{token:?} was let read after its end, by {position}");
+                let fresh = tenure.is_some_and(|tenure| tenure.last_batch == version);
+                require!(fresh, "{token:?} read version {version}, out of date by {position}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Who may write to a scope, at some point of the order.
+#[derive(Debug, Default)]
+struct Tenure {
+    takeover: Option<Op>,
+    ended: bool,
+    rank: Rank,
+    last_batch: Position,
+}
+
+impl Tenure {
+    fn is_open_to(&self, token: &Token) -> bool {
+        self.takeover == Some(Op::behind(token)) && !self.ended
+    }
+
+    fn follow(&mut self, position: Position, deed: Deed, known: &Known) -> Verdict {
+        let op = match deed {
+            Deed::Batch(op) => op,
+            Deed::Ended(aim) | Deed::Reincarnated(aim) | Deed::Dropped(aim) => {
+                require!(self.takeover == Some(aim), "a late request hit a successor");
+                self.ended = true;
+                if deed != Deed::Ended(aim) {
+                    (self.takeover, self.rank) = (None, (position, Generation::new(0)));
+                }
+                return Ok(());
+            }
+        };
+        let mut attempts = known.attempts(op).filter(|sent| sent.after < position).peekable();
+        let first = attempts.peek().ok_or("a batch committed that was refused, or not yet sent")?;
+        if let Call::TakeOver { seen, .. } = first.call {
+            let unmoved = seen.as_ref().is_none_or(|seen| self.takeover == Some(Op::behind(seen)));
+            require!(unmoved, "a late takeover deposed a successor");
+            if let Some(&rank) = known.ranks.get(&op) {
+                require!(rank > self.rank, "the mark did not rise");
+                self.rank = rank;
+            }
+            (self.takeover, self.ended) = (Some(op), false);
+        } else {
+            let by_the_owner = |sent: &Sent| matches!(sent.call, Call::Write { token, .. } if self.is_open_to(token));
+            require!(attempts.any(by_the_owner), "a stale write committed");
+        }
+        self.last_batch = position;
+        Ok(())
+    }
+}

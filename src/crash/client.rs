@@ -1,0 +1,187 @@
+//! Sends the workload's calls to a store, and records what happens.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
+use fastrand::Rng;
+use futures_lite::future::{Boxed, FutureExt, block_on, ready};
+
+use super::history::{Answer, Call, CallNumber, Edit, Ending, Event, LAST, Op, Survey};
+use super::workload::{Mood, Workload};
+use crate::commit::Haste;
+use crate::words::unpoisoned;
+use crate::{Batch, Change, Position, Result, Store, Takeover, Token, Versioned};
+
+/// A store under test, near or far.
+pub(super) trait Subject: Sync {
+    /// Starts a call. With [`Haste::Waits`] it may also finish it.
+    fn send(&self, call: &Call, haste: Haste) -> Boxed<Result<Answer>>;
+    fn survey(&self) -> Result<Survey>;
+    /// Lets a store without threads take one step.
+    fn nudge(&self) {}
+}
+
+/// The clients of one life of a store. They share a workload, and take turns to record.
+pub(super) struct Clients<'a> {
+    mood: Mood,
+    shared: Mutex<Shared<'a>>,
+}
+
+struct Shared<'a> {
+    workload: Workload,
+    sent: CallNumber,
+    record: &'a mut (dyn FnMut(Event) + Send),
+}
+
+impl<'a> Clients<'a> {
+    pub(super) fn new(
+        seed: u64,
+        history: &[Event],
+        record: &'a mut (dyn FnMut(Event) + Send),
+    ) -> Self {
+        let sent = history.iter().filter(|event| matches!(event, Event::Sent(_))).count();
+        let shared = Shared { workload: Workload::new(seed, history), sent, record };
+        Self { mood: Mood::new(seed), shared: Mutex::new(shared) }
+    }
+
+    pub(super) fn record(&self, event: Event) {
+        unpoisoned(self.shared.lock()).record(event);
+    }
+
+    /// Runs each client on its own thread, until it has made `calls` calls or one has failed.
+    pub(super) fn run_all(&self, subject: &dyn Subject, calls: usize, rng: &mut Rng) -> Result<()> {
+        std::thread::scope(|scope| {
+            let start = |mut rng: Rng| scope.spawn(move || self.run_one(subject, calls, &mut rng));
+            let threads: Vec<_> = (0..self.mood.clients).map(|_| start(rng.fork())).collect();
+            threads.into_iter().try_for_each(|thread| {
+                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })
+    }
+
+    pub(super) fn run_one(&self, subject: &dyn Subject, calls: usize, rng: &mut Rng) -> Result<()> {
+        let (mut in_flight, mut outcome) = (VecDeque::new(), Ok(()));
+        for left in (0..calls).rev() {
+            let next = unpoisoned(self.shared.lock()).next()?;
+            if let Some((number, call)) = &next {
+                let waits = in_flight.is_empty() && rng.bool();
+                let haste = if waits { Haste::Waits } else { Haste::MovesOn };
+                in_flight.push_back((*number, subject.send(call, haste)));
+            }
+            if rng.u8(..3) == 0 {
+                subject.nudge();
+            }
+            let mut keep = match in_flight.len() {
+                _ if left == 0 || next.is_none() => 0,
+                full if full == self.mood.window => rng.usize(..full),
+                _ => continue,
+            };
+            while in_flight.len() > keep
+                && let Some((number, answer)) = in_flight.pop_front()
+            {
+                let answer = Answer::from(block_on(answer));
+                if let Answer::Failed(error) = &answer {
+                    (outcome, keep) = (outcome.and(Err(error.clone())), 0);
+                }
+                self.record(Event::Answered(number, answer));
+            }
+            outcome.clone()?;
+        }
+        Ok(())
+    }
+}
+
+impl Shared<'_> {
+    fn next(&mut self) -> Result<Option<(CallNumber, Call)>> {
+        let Some(call) = self.workload.next()? else { return Ok(None) };
+        self.record(Event::Sent(call.clone()));
+        self.sent += 1;
+        Ok(Some((self.sent - 1, call)))
+    }
+
+    fn record(&mut self, event: Event) {
+        self.workload.learn(&event);
+        (self.record)(event);
+    }
+}
+
+impl Subject for Store {
+    fn send(&self, call: &Call, haste: Haste) -> Boxed<Result<Answer>> {
+        let pending = match call {
+            Call::TakeOver { claim, seen } => {
+                let takeover =
+                    Takeover::claim(claim).with_batch(batch(Op::named(claim.holder()), None));
+                let pending = self.submit_takeover(seen.iter().fold(takeover, |takeover, seen| {
+                    takeover.if_unmoved(seen.incarnation(), seen.generation())
+                }));
+                return async {
+                    pending.await.map(|it| Answer::Owned(it.token().clone(), it.receipt()))
+                }
+                .boxed();
+            }
+            Call::Read { token } => {
+                let last = self.resume(token).and_then(|owner| owner.get_versioned(LAST));
+                return ready(last.map(read_answer)).boxed();
+            }
+            Call::Write { token, op, since } => self.submit_as(token, batch(*op, *since), haste),
+            Call::End { token, how } => self.submit_change(change(token, *how)),
+        };
+        async { pending.await.map(Answer::Committed) }.boxed()
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        let mut survey = Survey { position: self.position(), scopes: Default::default() };
+        for info in self.scopes()? {
+            let info = info?;
+            survey.add(self.view(&info.scope)?.range(..)?, info)?;
+        }
+        Ok(survey)
+    }
+
+    fn nudge(&self) {
+        self.step();
+    }
+}
+
+impl Survey {
+    pub(super) fn add(
+        &mut self,
+        entries: impl Iterator<Item = Result<crate::Entry>>,
+        info: crate::ScopeInfo,
+    ) -> Result<()> {
+        let summary = |entry: crate::Entry| {
+            let key = String::from_utf8_lossy(entry.key()).into();
+            (key, (crc32fast::hash(entry.value()), entry.version()))
+        };
+        let contents = entries.map(|entry| entry.map(summary)).collect::<Result<_>>()?;
+        self.scopes.insert(info.scope.clone(), (info, contents));
+        Ok(())
+    }
+}
+
+pub(super) fn batch(op: Op, since: Option<Position>) -> Batch {
+    let mut batch = Batch::new();
+    since.map(|since| batch.op_id(op.0.to_string()).since(since));
+    for edit in op.edits() {
+        match edit {
+            Edit::Put(key, value) => batch.put(key, value),
+            Edit::Delete(key) => batch.delete(key),
+            Edit::DeleteRange(range) => batch.delete_range(range),
+        };
+    }
+    batch
+}
+
+pub(super) fn change(token: &Token, how: Ending) -> Change {
+    let (scope, incarnation, generation) = (token.scope(), token.incarnation(), token.generation());
+    match how {
+        Ending::Release => Change::release(token),
+        Ending::Revoke => Change::revoke(scope, incarnation, generation),
+        Ending::Reincarnate => Change::reincarnate(scope, incarnation, generation),
+        Ending::Drop => Change::drop(scope, incarnation, generation),
+    }
+}
+
+pub(super) fn read_answer(last: Option<Versioned>) -> Answer {
+    Answer::Read(last.map(|last| (Op::named(&String::from_utf8_lossy(&last.value)), last.version)))
+}

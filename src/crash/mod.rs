@@ -1,0 +1,20 @@
+//! Crash tests: one workload, one checker, and several ways to hurt a store.
+//!
+//! A round runs the [`workload`] on a new store through some crashes, and records a [`history`].
+//! The [`checker`] then judges that history.
+
+mod checker;
+mod child;
+mod client;
+mod damage;
+mod history;
+mod kill;
+mod power;
+mod round;
+mod sim;
+mod survey;
+mod volume;
+mod workload;
+
+pub(crate) use child::serve_as_child;
+pub(crate) use round::{Counts, Mode, Round, Trouble};

@@ -1,0 +1,147 @@
+//! One round of a crash test: a new store, some crashes, and a verdict.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::history::{Answer, Call, Event};
+use super::{checker, damage, kill, power, sim};
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Mode {
+    /// Real processes on real RocksDB, ended with SIGKILL at random, during recovery too
+    Kill,
+    /// A simulated disk on which every I/O in turn fails or loses power; a seed replays it exactly
+    Sim,
+    /// Power cuts on ext4, on a loop device of its own (Linux, root)
+    Power,
+    /// A disk that fills up, on a loop device of its own (Linux, root)
+    Full,
+    /// Each file of a store flipped, zeroed, cut short, deleted or replaced by an older copy
+    Damage,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Counts {
+    pub(crate) rounds: u64,
+    /// Kills, power cuts, I/O faults, full disks or damaged stores.
+    pub(crate) crashes: u64,
+    /// How many of them came while the store was being created or recovered.
+    pub(crate) while_opening: u64,
+    /// How many damaged stores refused to answer. The others answered rightly.
+    pub(crate) damage_refused: u64,
+    pub(crate) commits: u64,
+    pub(crate) fence_changes: u64,
+    pub(crate) repeats: u64,
+    pub(crate) refusals: u64,
+    /// Calls whose outcome a crash left unknown.
+    pub(crate) unanswered: u64,
+}
+
+pub(crate) enum Trouble {
+    /// The store broke a promise.
+    Violation(String),
+    /// The test could not go on.
+    Error(Error),
+}
+
+pub(super) type Judged<T = ()> = Result<T, Trouble>;
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(crate) struct Round<'a> {
+    pub(super) seed: u64,
+    /// An empty directory.
+    pub(super) dir: PathBuf,
+    pub(super) history: Vec<Event>,
+    pub(super) counts: &'a mut Counts,
+    /// Asked between crashes.
+    go_on: &'a dyn Fn(&Counts) -> bool,
+}
+
+impl<'a> Round<'a> {
+    pub(crate) fn new(
+        seed: u64,
+        dir: &Path,
+        counts: &'a mut Counts,
+        go_on: &'a dyn Fn(&Counts) -> bool,
+    ) -> Self {
+        Self { seed, dir: dir.into(), history: Vec::new(), counts, go_on }
+    }
+
+    pub(crate) fn run(&mut self, mode: Mode) -> Judged {
+        self.counts.rounds += 1;
+        match mode {
+            Mode::Kill => kill::round(self),
+            Mode::Sim => sim::round(self),
+            Mode::Power => power::cuts(self),
+            Mode::Full => power::full_disk(self),
+            Mode::Damage => damage::round(self),
+        }
+    }
+
+    /// One event a line, as JSON.
+    pub(crate) fn write_history(&self, to: impl Write) -> io::Result<()> {
+        let mut to = io::BufWriter::new(to);
+        for event in &self.history {
+            serde_json::to_writer(&mut to, event)?;
+            writeln!(to)?;
+        }
+        to.flush()
+    }
+
+    pub(super) fn goes_on(&self) -> bool {
+        (self.go_on)(self.counts)
+    }
+
+    pub(super) fn count_crash(&mut self, while_opening: bool) {
+        self.counts.crashes += 1;
+        self.counts.while_opening += u64::from(while_opening);
+    }
+
+    pub(super) fn judge(&self) -> Judged {
+        checker::judge(&self.history).map_err(Trouble::Violation)
+    }
+
+    /// Judges the history, and adds it to the counts.
+    pub(super) fn conclude(&mut self) -> Judged {
+        let (mut calls, counts) = (Vec::new(), &mut *self.counts);
+        for event in &self.history {
+            let (number, answer) = match event {
+                Event::Sent(call) => {
+                    calls.push(call);
+                    counts.unanswered += 1;
+                    continue;
+                }
+                Event::Answered(_, Answer::Failed(_)) => continue,
+                Event::Answered(number, answer) => (*number, answer),
+                _ => continue,
+            };
+            counts.unanswered -= 1;
+            match answer {
+                Answer::Owned(_, receipt) | Answer::Committed(receipt) if receipt.repeat => {
+                    counts.repeats += 1
+                }
+                Answer::Owned(..) | Answer::Committed(_) => {
+                    counts.commits += 1;
+                    counts.fence_changes += u64::from(!matches!(calls[number], Call::Write { .. }));
+                }
+                Answer::Refused(_) => counts.refusals += 1,
+                Answer::Read(_) | Answer::Failed(_) => {}
+            }
+        }
+        self.judge()
+    }
+}
+
+/// For `map_err`, where nothing but the store itself can be at fault.
+pub(super) fn unprovoked(error: Error) -> Trouble {
+    Trouble::Violation(format!("the store failed with nothing wrong around it: {error}"))
+}

@@ -1,0 +1,116 @@
+//! The checker's other half: a reopened store has all that was known, and only whole batches.
+
+use super::checker::{Deed, Known, Verdict, rank, require};
+use super::history::{Call, Contents, Edit, Ending, Op, Survey};
+use crate::{Position, ScopeInfo};
+
+impl<'h> Known<'h> {
+    /// Up to `allowance` plain writes may be gone from the end.
+    pub(super) fn check_survey(&mut self, survey: &'h Survey, allowance: u64) -> Verdict {
+        let beyond =
+            self.commits.split_off(&Position::new(survey.position.get().saturating_add(1)));
+        for (position, (_, deed)) in beyond {
+            let plain = matches!(deed, Deed::Batch(op) if !self.is_takeover(op));
+            require!(
+                plain && position.get() - survey.position.get() <= allowance,
+                "{deed:?} at position {position} is lost: the store ends at {}",
+                survey.position
+            );
+        }
+        for (&position, &(scope, deed)) in &self.commits {
+            let kept = self.is_kept(position, scope, deed, survey.scopes.get(scope));
+            require!(kept, "{deed:?} at position {position} is lost from {scope}");
+        }
+        for (&scope, &known) in &self.marks {
+            let found = survey.scopes.get(scope).map(|(info, _)| info);
+            let kept = match found.map(|info| (info.incarnation.born(), info.generation)) {
+                Some(found) if found.0 <= known.0 => found >= known,
+                Some(_) => self.was_asked(scope, &[Ending::Reincarnate, Ending::Drop], known.0),
+                None => self.was_asked(scope, &[Ending::Drop], known.0),
+            };
+            require!(kept, "the mark of {scope} was {known:?}, and the store shows {found:?}");
+        }
+        survey.scopes.values().try_for_each(|(info, contents)| self.check_scope(info, contents))
+    }
+
+    fn is_kept(
+        &self,
+        position: Position,
+        scope: &str,
+        deed: Deed,
+        found: Option<&(ScopeInfo, Contents)>,
+    ) -> bool {
+        let born = found.map(|(info, _)| info.incarnation.born());
+        let reborn_since = born.is_none_or(|born| born > position);
+        match deed {
+            Deed::Batch(op) => {
+                let life = match self.attempts(op).next().map(|sent| sent.call) {
+                    Some(Call::Write { token, .. }) => rank(token),
+                    _ => self.ranks.get(&op).copied().unwrap_or_default(),
+                };
+                found.is_some_and(|(_, contents)| contents.contains_key(&op.trace()))
+                    || (reborn_since && self.was_asked(scope, &[Ending::Drop], life.0))
+            }
+            Deed::Ended(aim) => {
+                found.is_none_or(|(info, _)| holder(info) != Some(aim) || !info.owned)
+            }
+            Deed::Reincarnated(_) => born.is_none_or(|born| born >= position),
+            Deed::Dropped(_) => {
+                reborn_since
+                    && found.iter().flat_map(|(_, it)| it.values()).all(|it| it.1 > position)
+            }
+        }
+    }
+
+    /// The contents must be just what the batches that left their traces make.
+    fn check_scope(&mut self, info: &'h ScopeInfo, contents: &Contents) -> Verdict {
+        let (scope, born) = (&*info.scope, info.incarnation.born());
+        let traces = contents.iter().filter_map(|(key, it)| Some((it.1, Op::traced_by(key)?)));
+        let mut batches: Vec<_> = traces.collect();
+        batches.sort();
+
+        let (mut expected, mut last_takeover) = (Contents::new(), None);
+        for (position, op) in batches {
+            self.learn(position, scope, Deed::Batch(op))?;
+            last_takeover =
+                Some(op).filter(|&op| position >= born && self.is_takeover(op)).or(last_takeover);
+            for edit in op.edits() {
+                match edit {
+                    Edit::Put(key, value) => {
+                        _ = expected.insert(key, (crc32fast::hash(&value), position))
+                    }
+                    Edit::Delete(key) => _ = expected.remove(&key),
+                    Edit::DeleteRange(range) => expected.retain(|key, _| !range.contains(key)),
+                }
+            }
+        }
+        let wrong = contents
+            .keys()
+            .chain(expected.keys())
+            .find(|&key| contents.get(key) != expected.get(key));
+        require!(wrong.is_none(), "half a batch or a wrong value in {scope}, at key {wrong:?}");
+        require!(
+            holder(info) == last_takeover,
+            "a mark and its batch came apart: {info:?} has the batch of {last_takeover:?}"
+        );
+
+        self.learn_mark(scope, (born, info.generation));
+        last_takeover.iter().try_for_each(|&op| self.learn_rank(scope, op, (born, info.generation)))
+    }
+
+    fn is_takeover(&self, op: Op) -> bool {
+        self.attempts(op).any(|sent| matches!(sent.call, Call::TakeOver { .. }))
+    }
+
+    /// Whether such an ending of the life born at `born`, or of a later one, may have committed.
+    fn was_asked(&self, scope: &str, endings: &[Ending], born: Position) -> bool {
+        self.endings.iter().map(|&number| &self.sent[number]).any(|sent| {
+            matches!(sent.call, Call::End { token, how }
+                if !sent.refused && endings.contains(how) && token.scope() == scope && rank(token).0 >= born)
+        })
+    }
+}
+
+fn holder(info: &ScopeInfo) -> Option<Op> {
+    info.holder.as_deref().map(Op::named)
+}

@@ -1,0 +1,140 @@
+//! What a salvage could not read, in the user's terms.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+
+use super::rebirth::Heir;
+use super::view::named;
+use crate::fence::keys::{self, Area, Space};
+use crate::fence::{Fence, Lookup, Scope, Settings, decode_record};
+use crate::tables::{Direction, Gap, Snapshot};
+use crate::{Position, Result};
+
+/// Something that a salvaged store may lack.
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Every commit after a position.
+    Commits {
+        /// The last commit that was kept.
+        after: Position,
+        /// How many later ones left a trace. There may have been more.
+        known: u64,
+    },
+    /// Some of a scope's keys. Those that are there have their latest values.
+    Keys {
+        /// The scope.
+        scope: String,
+        /// The first key that may be missing.
+        start: Vec<u8>,
+        /// The first after it that is not, unless the loss runs to the scope's end.
+        end: Option<Vec<u8>>,
+    },
+    /// Some of a scope's receipts, sequences, history and effects.
+    Records {
+        /// The scope.
+        scope: String,
+    },
+    /// A scope's name and mark. What it held is now under a made-up name.
+    Name {
+        /// The made-up name.
+        scope: String,
+    },
+    /// Whole scopes, of which neither the name nor any row could be read.
+    Scopes,
+    /// A signed store's public keys.
+    PublicKeys,
+    /// The tables had to be rebuilt from their files. Any key may be missing, or have an older
+    /// value, or be back after its deletion.
+    Anything,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Commits { after, known } => {
+                write!(f, "every commit after position {after}, of which {known} left a trace")
+            }
+            Self::Keys { scope, start, end } => {
+                write!(f, "the keys of scope {scope:?} from \"{}\" ", start.escape_ascii())?;
+                match end {
+                    Some(end) => write!(f, "up to \"{}\"", end.escape_ascii()),
+                    None => f.write_str("on"),
+                }
+            }
+            Self::Records { scope } => {
+                write!(f, "receipts, sequences, history and effects of scope {scope:?}")
+            }
+            Self::Name { scope } => write!(f, "the name and mark of what is now scope {scope:?}"),
+            Self::Scopes => f.write_str("whole scopes"),
+            Self::PublicKeys => f.write_str("the public keys, if the store is signed"),
+            Self::Anything => f.write_str(
+                "any key's latest write or deletion, since the tables were rebuilt from their files",
+            ),
+        }
+    }
+}
+
+/// Makes the inherited rows a whole store again, and says what lay in the gaps.
+pub(super) fn account_for(gaps: &[Gap], heir: &mut Heir) -> Result<Vec<Loss>> {
+    let inherited = heir.tables()?.snapshot()?;
+    let mut losses = Vec::new();
+    let settings = (&*inherited).record::<Settings>(&keys::settings())?.map(|(it, _)| it);
+    if settings.is_none() {
+        losses.push(Loss::PublicKeys);
+        heir.inherit_record(&keys::settings(), &Settings::default());
+    }
+    let first_mark = settings.unwrap_or_default().first_mark;
+
+    let space_and_name = |name, stored: &[u8]| Ok((decode_record::<Fence>(stored)?.0.space, name));
+    let mut names: BTreeMap<Space, String> =
+        named(&*inherited, keys::fences(), None, space_and_name)?.collect::<Result<_>>()?;
+    for space in spaces(&*inherited)? {
+        if !names.contains_key(&space) {
+            let scope = Scope::new(&format!("salvaged-{space}"))?;
+            heir.inherit_record(&keys::fence(&scope), &Fence::new(space, first_mark));
+            losses.push(Loss::Name { scope: scope.name() });
+            names.insert(space, scope.name());
+        }
+    }
+
+    for Gap { keys: gap, .. } in gaps {
+        for (&space, scope) in names.range(keys::space_of(&gap.start)..=keys::space_of(&gap.end)) {
+            losses.extend(within(gap, space, scope));
+        }
+    }
+    if gaps.iter().any(|gap| overlap(&gap.keys, &keys::fences()).is_some()) {
+        losses.push(Loss::Scopes);
+    }
+    Ok(losses)
+}
+
+/// The scopes' spaces that hold a row.
+fn spaces(snapshot: &dyn Snapshot) -> Result<Vec<Space>> {
+    let (mut spaces, mut rest) =
+        (Vec::new(), Vec::new()..keys::prefix(keys::STORE, Area::Data).into());
+    while let Some(row) = snapshot.scan(rest.clone(), Direction::Forward)?.next() {
+        let space = keys::space_of(row?.key());
+        rest.start = keys::whole_space(space).end;
+        spaces.push(space);
+    }
+    Ok(spaces)
+}
+
+fn within(gap: &Range<Vec<u8>>, space: Space, scope: &str) -> impl Iterator<Item = Loss> {
+    let data = keys::area(space, Area::Data);
+    let keys = overlap(gap, &data).map(|lost| Loss::Keys {
+        scope: scope.into(),
+        start: lost.start[keys::PREFIX_BYTES..].into(),
+        end: (lost.end != data.end).then(|| lost.end[keys::PREFIX_BYTES..].into()),
+    });
+    let records = overlap(gap, &(data.end..keys::whole_space(space).end));
+    keys.into_iter().chain(records.map(|_| Loss::Records { scope: scope.into() }))
+}
+
+fn overlap(a: &Range<Vec<u8>>, b: &Range<Vec<u8>>) -> Option<Range<Vec<u8>>> {
+    let (start, end) = ((&a.start).max(&b.start), (&a.end).min(&b.end));
+    (start < end).then(|| start.clone()..end.clone())
+}

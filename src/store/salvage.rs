@@ -1,0 +1,149 @@
+//! Copies what can be trusted from a damaged store into a new one.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::directory::{Directory, SCRATCH};
+use super::identity::Identity;
+use super::losses::{self, Loss};
+use super::open::inspect;
+use super::rebirth::Heir;
+use crate::fence::keys;
+use crate::tables::{Access, Direction, Tables, readable_rows};
+use crate::wal::{Extent, Inspection};
+use crate::{Error, ErrorClass, Options, Position, Result, Store};
+
+/// What [`Options::salvage`] found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Salvage {
+    /// The last commit of the old store that the new one reflects.
+    pub position: Position,
+    /// The damage that was met.
+    pub damage: Vec<Error>,
+    /// All that may be missing. If this is empty, the new store has all that the old would show.
+    pub losses: Vec<Loss>,
+}
+
+/// What is left of a store.
+struct Wreck {
+    identity: Identity,
+    tables: Arc<dyn Tables>,
+    wal: Inspection,
+}
+
+impl Options {
+    /// Makes a new store, in a directory that is empty or does not exist, from what can be trusted
+    /// in a damaged one. The damaged one is left as it is.
+    ///
+    /// As after a [restore](Options::restore), the store has a new id, no earlier token or grant
+    /// works in it, and positions and local marks [jump](Options::jump) ahead.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let [old, new] = ["old", "new"].map(|it| dir.path().join(it));
+    /// fencekv::Store::create(&old)?.take_over("billing", "worker-a")?.put("invoice/7", "sent")?;
+    /// std::fs::remove_file(old.join("witness"))?;
+    /// assert!(fencekv::Store::open(&old).is_err());
+    ///
+    /// let (store, salvage) = fencekv::Options::new().salvage(&old, new)?;
+    /// assert!(store.view("billing")?.get("invoice/7")?.is_some());
+    /// for loss in salvage.losses {
+    ///     println!("may be missing: {loss}");
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn salvage(
+        &self,
+        from: impl AsRef<Path>,
+        to: impl AsRef<Path>,
+    ) -> Result<(Store, Salvage)> {
+        let mut report = Salvage::default();
+        let old = Directory::lock(&self.parts.disk, from.as_ref())?;
+        let identity = report.despite(old.identity())?;
+        identity.iter().try_for_each(|identity| self.check_scheme(&identity.scheme))?;
+        if std::path::absolute(&to).is_ok_and(|to| to.starts_with(&old.path)) {
+            return Err(Error::invalid("the new store cannot be inside the damaged one"));
+        }
+
+        let cradle = self.cradle(to.as_ref())?;
+        let scratch = cradle.directory.path.join(SCRATCH);
+        let (wreck, rebuilt) = match report.despite(self.as_it_is(&old, identity.clone()))? {
+            Some(wreck) => (wreck, false),
+            None => (self.rebuilt(&old, identity, &scratch)?, true),
+        };
+        report.losses.extend(rebuilt.then_some(Loss::Anything));
+        let verdict = report.despite(wreck.wal.verdict(&old.tables()))?;
+
+        let (scheme, furthest) = (wreck.identity.scheme.clone(), wreck.wal.furthest());
+        self.check_scheme(&scheme)?;
+        let store = cradle.rear(scheme, self.start_after(furthest)?, |heir| {
+            wreck.hand_down(heir, &mut report)?;
+            if rebuilt {
+                self.parts.disk.remove(&scratch).map_err(Error::io(&scratch))?;
+            }
+            Ok(())
+        })?;
+        if verdict.is_none() {
+            let known = furthest.get() - report.position.get();
+            report.losses.push(Loss::Commits { after: report.position, known });
+        }
+        Ok((store, report))
+    }
+
+    fn as_it_is(&self, old: &Directory, identity: Option<Identity>) -> Result<Wreck> {
+        let tables = self.open_tables(&old.tables(), Access::Inspect)?;
+        let identity = identity.map_or_else(|| spare_identity(&*tables, old), Ok)?;
+        let wal = inspect(old, identity.id, &*tables, Extent::Needed)?;
+        if wal.tables_fell_back() {
+            wal.verdict(&old.tables())?;
+        }
+        Ok(Wreck { identity, tables, wal })
+    }
+
+    fn rebuilt(&self, old: &Directory, identity: Option<Identity>, at: &Path) -> Result<Wreck> {
+        self.parts.backend.rebuild(&old.tables(), at)?;
+        let tables = self.open_tables(at, Access::Inspect)?;
+        let identity = identity.map_or_else(|| spare_identity(&*tables, old), Ok)?;
+        Ok(Wreck { wal: Inspection::without_tables(old.wal(identity.id)), identity, tables })
+    }
+}
+
+impl Wreck {
+    /// The WAL is followed only to its first break: a later commit may rest on a lost one.
+    fn hand_down(self, heir: &mut Heir, report: &mut Salvage) -> Result<()> {
+        let gaps = readable_rows(&*self.tables.snapshot()?, keys::contents(), |row| {
+            heir.inherit(row.key(), row.value())
+        })?;
+        self.tables.close();
+
+        report.position = self.wal.applied();
+        for (body, end) in self.wal.unapplied().filter(|_| self.wal.continues_the_tables()) {
+            heir.replay(body)?;
+            report.position = end.position;
+        }
+        report.losses.extend(losses::account_for(&gaps, heir)?);
+        report.damage.extend(gaps.into_iter().map(|gap| gap.cause));
+        Ok(())
+    }
+}
+
+impl Salvage {
+    /// Notes damage and goes on. Any other failure is no reason to give anything up.
+    fn despite<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(damage) if damage.class() == ErrorClass::Damaged => self.damage.push(damage),
+            result => return result.map(Some),
+        }
+        Ok(None)
+    }
+}
+
+fn spare_identity(tables: &dyn Tables, old: &Directory) -> Result<Identity> {
+    let key = keys::identity();
+    let range = key.clone()..[&key[..], &[0]].concat();
+    match tables.snapshot()?.scan(range, Direction::Forward)?.next() {
+        Some(row) => Identity::decode(row?.value(), &old.tables()),
+        None => Err(Error::damaged(&old.path, "both copies of its id and scheme are lost")),
+    }
+}

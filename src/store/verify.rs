@@ -1,0 +1,64 @@
+//! Reads every checksum of a store or a backup, and changes nothing.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::backup::BackupFile;
+use super::directory::Directory;
+use super::open::inspect;
+use crate::fence::Mutations;
+use crate::tables::Access;
+use crate::wal::Extent;
+use crate::{Error, Options, Position, Result, StoreId};
+
+/// A store or a backup in which [`Options::verify`] found no damage.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Verified {
+    /// The store's id, or that of the store that the backup was taken from.
+    pub store: StoreId,
+    /// The last commit in it.
+    pub position: Position,
+}
+
+impl Options {
+    /// Reads every checksum in a store that is not open, or in a backup, and changes nothing.
+    ///
+    /// Opening reads only what it needs, so this is how to find a damaged table before its use.
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let path = dir.path();
+    /// fencekv::Store::create(path)?.take_over("billing", "worker-a")?;
+    /// assert_eq!(fencekv::Options::new().verify(path)?.position, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verified> {
+        let directory = Directory::lock(&self.parts.disk, path.as_ref())?;
+        let store = match directory.identity() {
+            Err(no_store @ Error::NoSuchStore { .. }) => {
+                return match self.verify_backup(&directory.path) {
+                    Err(Error::NoSuchStore { .. }) => Err(no_store),
+                    verified => verified,
+                };
+            }
+            identity => identity?.id,
+        };
+        let tables = self.open_tables(&directory.tables(), Access::Inspect)?;
+        tables.verify()?;
+        let inspection = inspect(&directory, store, &*tables, Extent::Whole)?;
+        inspection.strict_verdict(&directory.tables())?;
+        for (body, _) in inspection.unapplied() {
+            Mutations::decode(body).try_for_each(|mutation| mutation.map(drop))?;
+        }
+        let position = inspection.end().position;
+        self.check_remembered(store, position).map(|()| Verified { store, position })
+    }
+
+    fn verify_backup(&self, dir: &Path) -> Result<Verified> {
+        let backup = BackupFile::open(&*self.parts.disk, dir)?;
+        let verified = Verified { store: backup.identity.id, position: backup.position };
+        backup.each_row(|_, _| Ok(())).map(|()| verified)
+    }
+}

@@ -1,0 +1,112 @@
+//! The [`Disk`] of a simulated machine.
+
+use std::io::{self, Cursor, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use super::Machine;
+use super::file::{File, Luck};
+use super::tree::{Dir, Inode, Node, Tree};
+use crate::wal::{DirLock, Disk, DiskFile};
+
+impl Machine {
+    /// One I/O that happens whole or not at all.
+    fn change<T>(&self, change: impl FnOnce(&mut Tree) -> io::Result<T>) -> io::Result<T> {
+        let mut state = self.running(None)?;
+        state.io()?;
+        change(&mut state.tree)
+    }
+
+    fn handle(&self, inode: Inode) -> Box<dyn DiskFile> {
+        Box::new(Handle { machine: self.clone(), boot: self.state().boot, inode })
+    }
+}
+
+impl Disk for Machine {
+    fn lock(&self, dir: &Path) -> io::Result<Option<DirLock>> {
+        let mut state = self.running(None)?;
+        state.tree.dir(dir)?;
+        let boot = state.boot;
+        let lock = || Box::new(Lock { machine: self.clone(), boot, dir: dir.into() }) as DirLock;
+        Ok(state.locks.insert(dir.into()).then(lock))
+    }
+
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        self.change(|tree| match tree.find(dir) {
+            Ok(_) => Err(ErrorKind::AlreadyExists.into()),
+            Err(_) => tree.add(dir, Node::Dir(Dir::default())).map(drop),
+        })
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.change(|tree| tree.dir(dir).map(Dir::sync))
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        Ok(self.running(None)?.tree.dir(dir)?.cached.keys().cloned().collect())
+    }
+
+    fn create(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(self.handle(self.change(|tree| tree.add(file, Node::File(File::default())))?))
+    }
+
+    fn open(&self, file: &Path) -> io::Result<Box<dyn DiskFile>> {
+        let inode = self.running(None)?.tree.find(file)?;
+        Ok(self.handle(inode))
+    }
+
+    fn reader(&self, file: &Path) -> io::Result<Box<dyn Read>> {
+        Ok(Box::new(Cursor::new(self.running(None)?.tree.file_at(file)?.cached.clone())))
+    }
+
+    fn size(&self, file: &Path) -> io::Result<u64> {
+        Ok(self.running(None)?.tree.file_at(file)?.cached.len() as u64)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.change(|tree| tree.rename(from, to))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.change(|tree| tree.remove(path))
+    }
+}
+
+struct Handle {
+    machine: Machine,
+    boot: u64,
+    inode: Inode,
+}
+
+impl DiskFile for Handle {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.machine.running(Some(self.boot))?;
+        let result = state.io();
+        let written = if result.is_ok() { bytes.len() } else { state.rng.usize(..=bytes.len()) };
+        state.tree.file(self.inode)?.write(offset as usize, &bytes[..written]);
+        result
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let state = &mut *self.machine.running(Some(self.boot))?;
+        let (result, file) = (state.io(), state.tree.file(self.inode)?);
+        match result {
+            Ok(()) => file.sync(),
+            Err(_) => file.fail_sync(&mut Luck::new(&mut state.rng)),
+        }
+        result
+    }
+}
+
+struct Lock {
+    machine: Machine,
+    boot: u64,
+    dir: PathBuf,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        if let Ok(mut state) = self.machine.running(Some(self.boot)) {
+            state.locks.remove(&self.dir);
+        }
+    }
+}

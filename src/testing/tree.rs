@@ -1,0 +1,130 @@
+//! Simulated directories, in which a name is not durable until its directory is synced.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path};
+
+use super::file::{File, Luck};
+use super::tables::Map;
+
+pub(super) type Inode = usize;
+
+/// Inode 0 is the root.
+pub(super) struct Tree(Vec<Node>);
+
+pub(super) enum Node {
+    File(File),
+    Dir(Dir),
+}
+
+#[derive(Default)]
+pub(super) struct Dir {
+    pub(super) cached: BTreeMap<String, Inode>,
+    stored: BTreeMap<String, Inode>,
+    unsynced: Vec<Edit>,
+    /// What simulated tables in this directory have flushed.
+    pub(super) flushed: Option<Map>,
+}
+
+/// A rename has both halves, and they land together.
+struct Edit {
+    unlink: Option<String>,
+    link: Option<(String, Inode)>,
+}
+
+impl Edit {
+    fn apply(&self, entries: &mut BTreeMap<String, Inode>) {
+        self.unlink.iter().for_each(|name| _ = entries.remove(name));
+        entries.extend(self.link.clone());
+    }
+}
+
+impl Dir {
+    pub(super) fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|edit| edit.apply(&mut self.stored));
+    }
+
+    fn edit(&mut self, edit: Edit) {
+        edit.apply(&mut self.cached);
+        self.unsynced.push(edit);
+    }
+
+    fn lose_power(&mut self, luck: &mut Luck) {
+        self.unsynced.retain(|_| luck.lands());
+        self.sync();
+        self.cached.clone_from(&self.stored);
+    }
+}
+
+impl Tree {
+    pub(super) fn new() -> Self {
+        Self(vec![Node::Dir(Dir::default())])
+    }
+
+    pub(super) fn find(&self, path: &Path) -> io::Result<Inode> {
+        let mut names = path.components().filter(|part| *part != Component::RootDir);
+        names.try_fold(0, |inode, name| match &self.0[inode] {
+            Node::Dir(dir) => {
+                let found = dir.cached.get(&*name.as_os_str().to_string_lossy());
+                found.copied().ok_or(ErrorKind::NotFound.into())
+            }
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        })
+    }
+
+    pub(super) fn file(&mut self, inode: Inode) -> io::Result<&mut File> {
+        match &mut self.0[inode] {
+            Node::File(file) => Ok(file),
+            Node::Dir(_) => Err(ErrorKind::IsADirectory.into()),
+        }
+    }
+
+    pub(super) fn file_at(&mut self, path: &Path) -> io::Result<&mut File> {
+        self.file(self.find(path)?)
+    }
+
+    pub(super) fn dir(&mut self, path: &Path) -> io::Result<&mut Dir> {
+        let inode = self.find(path)?;
+        match &mut self.0[inode] {
+            Node::Dir(dir) => Ok(dir),
+            Node::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    pub(super) fn add(&mut self, path: &Path, node: Node) -> io::Result<Inode> {
+        let inode = self.0.len();
+        let (dir, name) = self.parent_and_name(path)?;
+        dir.edit(Edit { unlink: None, link: Some((name, inode)) });
+        self.0.push(node);
+        Ok(inode)
+    }
+
+    /// Within one directory, which is all that the store needs.
+    pub(super) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let (inode, old) = (self.find(from)?, self.parent_and_name(from)?.1);
+        let (dir, new) = self.parent_and_name(to)?;
+        dir.edit(Edit { unlink: Some(old), link: Some((new, inode)) });
+        Ok(())
+    }
+
+    pub(super) fn remove(&mut self, path: &Path) -> io::Result<()> {
+        self.find(path)?;
+        let (dir, name) = self.parent_and_name(path)?;
+        dir.edit(Edit { unlink: Some(name), link: None });
+        Ok(())
+    }
+
+    pub(super) fn lose_power(&mut self, rng: &mut fastrand::Rng) {
+        for node in &mut self.0 {
+            match node {
+                Node::File(file) => file.lose_power(&mut Luck::new(rng)),
+                Node::Dir(dir) => dir.lose_power(&mut Luck::new(rng)),
+            }
+        }
+    }
+
+    fn parent_and_name(&mut self, path: &Path) -> io::Result<(&mut Dir, String)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        Ok((self.dir(parent)?, name.to_string_lossy().into()))
+    }
+}
