@@ -1,0 +1,93 @@
+//! `backup` and `restore`.
+
+use std::fs;
+
+use crate::helpers::{Place, Shell, assert_says, column};
+
+/// A store in a shell of its own, from the backup `copy` of `store`.
+fn restore(store: &Place, flags: &str) -> Place {
+    let shell = Shell::new();
+    fs::rename(store.shell.path("copy"), shell.path("copy")).unwrap();
+    Place::directory(shell, &format!("restore copy {flags}"))
+}
+
+#[test]
+fn a_restored_store_has_the_data_and_takes_no_token_from_before_or_after_the_backup() {
+    let store = Place::local();
+    let before = store.take_over("a");
+    before.run("put billing kept v").ok();
+    store.run("backup copy").ok();
+    let after = store.take_over("b");
+    after.run("put billing lost v --op-id b1").ok();
+
+    let restored = restore(&store, "");
+    assert_eq!(restored.keys(), ["kept"]);
+    for token in [before.token, after.token] {
+        restored.run("put billing k v --token").arg(token).refused(3, "other_incarnation");
+    }
+    let owner = restored.take_over("c");
+    let receipt = owner.run("put billing k v").json();
+    for counter in ["position", "generation"] {
+        assert!(receipt[counter].as_u64().unwrap() > 10_u64.pow(13), "{receipt}");
+    }
+    assert_eq!(owner.run("outcome billing b1 --since 3").json()["outcome"], "too_old");
+    owner.run("put billing lost v --op-id b1 --since 3").refused(4, "receipt_expired");
+}
+
+#[test]
+fn the_jump_of_a_restore_can_be_set() {
+    let store = Place::local();
+    store.take_over("a");
+    store.run("backup copy").ok();
+    for jump in [0, u64::MAX] {
+        store.shell.run(&format!("restore copy --store new --jump {jump}")).fails(2);
+    }
+    assert_eq!(store.shell.list("."), ["copy", "store"]);
+
+    let restored = restore(&store, "--jump 1000");
+    assert_eq!(restored.fence()["generation"], 1001);
+    let history = restored.run("scope history billing").json_lines();
+    assert_eq!(column(&history, "kind"), ["install", "restore"]);
+}
+
+#[test]
+fn a_restored_signed_store_keeps_its_keys_and_its_marks() {
+    let store = Place::signed();
+    store.run("scope create billing").ok();
+    store.run("backup copy").ok();
+    let restored = restore(&store, "");
+    assert_eq!(restored.run("keys list").ok(), store.shell.read("authority.pub"));
+    assert_eq!(restored.fence()["generation"], 0);
+    restored.run("take-over billing --holder a").refused(3, "not_authorized");
+}
+
+#[test]
+fn a_backup_is_not_a_store_and_a_store_is_not_a_backup() {
+    let store = Place::local();
+    store.run("backup copy").ok();
+    assert_says(&store.run("take-over billing --holder a --store copy").fails(5), "restored");
+    store.run("init --store copy").refused(1, "not_empty");
+    store.run("restore copy").refused(1, "not_empty");
+    for source in ["store", "typo"] {
+        store.run("restore --store new").arg(source).refused(5, "no_such_store");
+    }
+    assert_eq!(store.shell.list("."), ["copy", "store"]);
+}
+
+#[test]
+fn a_backup_that_was_cut_short_or_altered_gives_no_store() {
+    let store = Place::local();
+    store.take_over("a").run("put billing k v").ok();
+    store.run("backup copy").ok();
+    let whole = fs::read(store.shell.path("copy/BACKUP")).unwrap();
+    let mut altered = whole.clone();
+    altered[whole.len() - 20] ^= 1;
+    for spoilt in [&whole[..0], &whole[..whole.len() - 8], &altered] {
+        store.shell.write("copy/BACKUP", spoilt);
+        store.run("restore copy --store new").refused(6, "damaged");
+        store.run("stats --store new").refused(5, "no_such_store");
+    }
+    store.shell.write("copy/BACKUP", whole);
+    store.run("restore copy --store new").ok();
+    assert_eq!(store.run("get billing k --store new").ok(), "v");
+}

@@ -1,0 +1,93 @@
+//! What holds only for a store that is given as a directory.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::helpers::{Place, Shell, assert_has, assert_says, put};
+
+#[test]
+fn init_is_silent_and_takes_a_missing_or_empty_directory() {
+    let shell = Shell::new();
+    let ended = shell.run("init --store deep/er/store").exits(0);
+    assert_eq!(ended.text() + &ended.stderr, "");
+    fs::create_dir(shell.path("empty")).unwrap();
+    let id = shell.run("init --store empty").json()["id"].clone();
+    assert_has(&shell.run("--store empty stats").json(), json!({ "id": id, "position": 0 }));
+}
+
+#[test]
+fn init_leaves_a_store_or_anything_else_that_is_there_alone() {
+    let store = Place::local();
+    let owner = store.take_over("a");
+    store.run("init").refused(1, "not_empty");
+    owner.run("put billing k v").ok();
+
+    store.shell.run("init --store .").refused(1, "not_empty");
+    assert_eq!(store.shell.list("."), ["store"]);
+}
+
+#[test]
+fn a_mistyped_path_exits_5_and_creates_nothing() {
+    let (token, shell) = (Place::local().take_over("a").token, Shell::new());
+    fs::create_dir(shell.path("empty")).unwrap();
+    shell.write("file", "text");
+    for path in ["typo", "deep/typo", "empty", "file", "file/below"] {
+        for command in [
+            "take-over billing --holder a",
+            "acquire billing --holder a --ttl 1s",
+            "put billing k v",
+            "get billing k",
+            "apply billing",
+            "scope create billing",
+            "stats",
+            "compact",
+            "backup copy",
+        ] {
+            let run = shell.run(command).env("FENCEKV_TOKEN", &token).env("FENCEKV_STORE", path);
+            assert_says(&run.fails(5), path);
+        }
+    }
+    assert_eq!(shell.list("."), ["empty", "file"]);
+    assert!(shell.list("empty").is_empty());
+}
+
+#[test]
+fn an_error_about_a_path_that_is_not_utf8_keeps_its_name_in_json() {
+    Shell::new().run("stats --store").bytes_arg(b"caf\xe9").refused(5, "no_such_store");
+}
+
+#[test]
+fn a_second_opener_is_told_that_the_store_is_in_use() {
+    let store = Place::local();
+    let mut apply = store.take_over("a").run("apply billing").converse();
+    apply.ask(&format!("{}\n", put("k")));
+    std::os::unix::fs::symlink("store", store.shell.path("link")).unwrap();
+    store.run("take-over billing --holder b").refused(1, "in_use");
+    store.run("stats --store link").refused(1, "in_use");
+    assert_eq!(apply.end(), Some(0));
+    assert_eq!(store.fence()["holder"], "a");
+}
+
+#[test]
+fn commands_about_leases_say_that_they_need_one_long_lived_opener() {
+    let store = Place::local();
+    let acquired = store.run("acquire billing --holder a --ttl 1h").exits(0);
+    assert_says(&acquired.stderr, "long-lived opener");
+    let renewed = store.run("renew billing --token").arg(acquired.text().trim_end()).exits(0);
+    assert_says(&renewed.stderr, "long-lived opener");
+}
+
+#[test]
+fn a_store_that_has_lost_a_file_exits_6_and_names_it() {
+    let store = Place::local();
+    store.take_over("a");
+    for name in ["witness", "wal", "FENCEKV", "tables"] {
+        let (path, aside) = (store.shell.path("store").join(name), store.shell.path("aside"));
+        fs::rename(&path, &aside).unwrap();
+        let failure = store.run("take-over billing --holder b").refused(6, "damaged");
+        assert_says(failure["file"].as_str().unwrap(), name);
+        fs::rename(&aside, &path).unwrap();
+    }
+    assert_eq!(store.fence()["holder"], "a");
+}

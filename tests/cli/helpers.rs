@@ -1,0 +1,303 @@
+//! Running the binary, and a store to run it against.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// An empty working directory.
+pub struct Shell(TempDir);
+
+impl Shell {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// The binary with these words as its arguments, and none of our variables inherited.
+    pub fn run(&self, words: &str) -> Run {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_fencekv"));
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"FENCEKV_"))
+        {
+            command.env_remove(name);
+        }
+        command.args(words.split_whitespace()).current_dir(self.0.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Run { command, input: Vec::new() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn list(&self, dir: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(dir)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+/// A new store, wherever it is, and a shell from which to reach it.
+pub struct Place {
+    pub shell: Shell,
+    /// What `--store` is given.
+    pub address: OsString,
+}
+
+impl Place {
+    pub fn local() -> Self {
+        Self::directory(Shell::new(), "init")
+    }
+
+    /// The private key is the shell's file `authority`.
+    pub fn signed() -> Self {
+        let shell = Shell::new();
+        shell.run("keygen authority").ok();
+        Self::directory(shell, "init --public-key authority.pub")
+    }
+
+    /// The store that `command` makes in the shell's directory `store`.
+    pub fn directory(shell: Shell, command: &str) -> Self {
+        let place = Self { address: shell.path("store").into(), shell };
+        place.run(command).ok();
+        place
+    }
+
+    pub fn run(&self, words: &str) -> Run {
+        self.shell.run(words).env("FENCEKV_STORE", &self.address)
+    }
+
+    /// Takes over the scope `billing`.
+    pub fn take_over(&self, holder: &str) -> Owner<'_> {
+        self.owner(self.run("take-over billing --holder").arg(holder))
+    }
+
+    /// The owner whose token `command` prints.
+    pub fn owner(&self, command: Run) -> Owner<'_> {
+        Owner { store: self, token: command.ok().trim_end().into() }
+    }
+
+    /// The fence of `billing`.
+    pub fn fence(&self) -> Value {
+        self.run("scope show billing").json()
+    }
+
+    pub fn incarnation(&self) -> String {
+        self.fence()["incarnation"].as_str().unwrap().into()
+    }
+
+    /// The keys in `billing`.
+    pub fn keys(&self) -> Vec<Value> {
+        column(&self.run("scan billing").json_lines(), "key")
+    }
+}
+
+pub struct Owner<'a> {
+    store: &'a Place,
+    pub token: String,
+}
+
+impl Owner<'_> {
+    pub fn run(&self, words: &str) -> Run {
+        self.store.run(words).env("FENCEKV_TOKEN", &self.token)
+    }
+
+    /// `apply`, with a line for each batch.
+    pub fn apply(&self, batches: impl IntoIterator<Item: ToString>) -> Run {
+        let lines = batches.into_iter().map(|batch| batch.to_string() + "\n");
+        self.run("apply billing").input(lines.collect::<String>())
+    }
+}
+
+#[must_use]
+pub struct Run {
+    command: Command,
+    input: Vec<u8>,
+}
+
+impl Run {
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.command.arg(arg);
+        self
+    }
+
+    pub fn bytes_arg(self, arg: &[u8]) -> Self {
+        self.arg(OsStr::from_bytes(arg))
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: input.into(), ..self }
+    }
+
+    /// Standard output becomes a pipe whose reader has gone.
+    pub fn unread(mut self) -> Self {
+        let (reader, mut writer) = io::pipe().unwrap();
+        // A process that another test is just starting holds the reader too, until its `exec`.
+        drop(reader);
+        while writer.write_all(b"?").is_ok() {
+            thread::yield_now();
+        }
+        self.command.stdout(writer);
+        self
+    }
+
+    #[track_caller]
+    pub fn exits(mut self, status: i32) -> Ended {
+        let mut child = self.command.spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        // A command need not read all of its input.
+        thread::spawn(move || stdin.write_all(&self.input));
+        let output = child.wait_with_output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "{:?}\n{stdout:.2000}{stderr}",
+            self.command
+        );
+        Ended { stdout: output.stdout, stderr }
+    }
+
+    /// Succeeds, and returns what it printed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.exits(0).text()
+    }
+
+    /// Fails with no result, and returns its message.
+    #[track_caller]
+    pub fn fails(self, status: i32) -> String {
+        let ended = self.exits(status);
+        assert_eq!(ended.text(), "");
+        assert_ne!(ended.stderr, "");
+        ended.stderr
+    }
+
+    /// Succeeds under `--json`.
+    #[track_caller]
+    pub fn json_lines(self) -> Vec<Value> {
+        self.arg("--json").exits(0).lines()
+    }
+
+    /// Succeeds under `--json`, with one line.
+    #[track_caller]
+    pub fn json(self) -> Value {
+        let [line] = self.json_lines().try_into().unwrap();
+        line
+    }
+
+    /// Fails under `--json` with this status and this error, and returns the whole object.
+    #[track_caller]
+    pub fn refused(self, status: i32, error: &str) -> Value {
+        let stderr = self.arg("--json").fails(status);
+        let failure: Value = serde_json::from_str(stderr.lines().last().unwrap()).unwrap();
+        assert_has(&failure, json!({ "ok": false, "error": error }));
+        failure
+    }
+
+    /// Starts it, and keeps its standard input open.
+    pub fn converse(mut self) -> Conversation {
+        let mut child = self.command.stderr(Stdio::inherit()).spawn().unwrap();
+        let (send, answers) = mpsc::channel();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        thread::spawn(move || stdout.lines().try_for_each(|line| send.send(line.unwrap())));
+        Conversation { stdin: child.stdin.take(), child, answers }
+    }
+}
+
+pub struct Ended {
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Ended {
+    pub fn text(&self) -> String {
+        String::from_utf8(self.stdout.clone()).unwrap()
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Each of `apply`'s answers in a word: `ok`, `repeat` or the error's name.
+    pub fn verdicts(&self) -> Vec<String> {
+        let verdict = |answer: &Value| match (answer["ok"] == true, answer["repeat"] == true) {
+            (true, false) => "ok".into(),
+            (true, true) => "repeat".into(),
+            (false, _) => answer["error"].as_str().unwrap().into(),
+        };
+        self.lines().iter().map(verdict).collect()
+    }
+}
+
+/// A running command. Dropping it sends SIGKILL.
+pub struct Conversation {
+    child: Child,
+    stdin: Option<ChildStdin>,
+    answers: Receiver<String>,
+}
+
+impl Conversation {
+    /// Sends `text`, and waits for one answer.
+    pub fn ask(&mut self, text: &str) -> Value {
+        self.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+        // The limit only turns a hang into a failure.
+        serde_json::from_str(&self.answers.recv_timeout(Duration::from_secs(60)).unwrap()).unwrap()
+    }
+
+    /// Closes standard input, and returns the exit status.
+    pub fn end(mut self) -> Option<i32> {
+        self.stdin = None;
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A batch that sets one key.
+pub fn put(key: &str) -> Value {
+    json!({ "ops": [{ "put": { "key": key, "value": "v" } }] })
+}
+
+pub fn column(rows: &[Value], field: &str) -> Vec<Value> {
+    rows.iter().map(|row| row[field].clone()).collect()
+}
+
+#[track_caller]
+pub fn assert_has(object: &Value, fields: Value) {
+    for (name, value) in fields.as_object().unwrap() {
+        assert_eq!(object.get(name), Some(value), "`{name}` in {object}");
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

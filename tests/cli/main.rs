@@ -1,0 +1,10 @@
+//! The `fencekv` binary, driven as a shell would drive it.
+#![cfg(feature = "cli")]
+
+mod backups;
+mod directory;
+mod helpers;
+mod key_files;
+mod open_store;
+mod showcases;
+mod usage;

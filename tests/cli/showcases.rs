@@ -1,0 +1,36 @@
+//! `demo` and `bench`.
+
+use crate::helpers::{Shell, assert_says};
+
+#[test]
+fn the_demo_tells_its_story_in_order_and_leaves_nothing_behind() {
+    let shell = Shell::new();
+    let story = shell.run("demo").env("TMPDIR", shell.path(".")).ok();
+    let mut lines = story.lines();
+    for beat in ["A owns", "pauses", "B takes over", "refused", "SIGKILL", "refused", "a second"] {
+        assert!(lines.any(|line| line.contains(beat)), "no {beat:?} in its place:\n{story}");
+    }
+    assert!(!story.contains("fkv1_"), "{story}");
+    assert!(shell.list(".").is_empty());
+}
+
+#[test]
+fn bench_reports_in_one_json_line_and_leaves_nothing_behind() {
+    let shell = Shell::new();
+    let report = shell.run("bench --duration 300ms --in-flight 8 --scopes 2 --op-ids").json();
+    assert_eq!(report["workload"]["in_flight"], 8);
+    for measure in [&report["device"], &report["store"]["writes"]] {
+        assert!(measure["count"].is_u64() && measure["p99_micros"].is_f64(), "{report}");
+    }
+    assert!(shell.list(".").is_empty());
+}
+
+#[test]
+fn bench_refuses_an_impossible_workload_or_a_mistyped_directory() {
+    let shell = Shell::new();
+    for flags in ["--threads 0", "--duration 0s", "--reads 101", "--value-size 99999999"] {
+        shell.run(&format!("bench {flags}")).fails(2);
+    }
+    assert_says(&shell.run("bench --dir typo").fails(1), "typo");
+    assert!(shell.list(".").is_empty());
+}

@@ -1,0 +1,53 @@
+//! Help, and mistakes in the arguments.
+
+use crate::helpers::{Place, Shell, assert_says};
+
+#[test]
+fn every_command_has_help_that_does_not_show_the_token() {
+    let (shell, mut commands, mut seen) = (Shell::new(), vec![String::new()], 0);
+    while let Some(command) = commands.pop() {
+        let help = shell.run(&command).arg("--help").env("FENCEKV_TOKEN", "fkv1_secret").ok();
+        assert_says(&help, &format!("Usage: fencekv{command}"));
+        assert!(!help.contains("fkv1_secret"), "{help}");
+
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names = listed.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
+        let names = names.filter(|name| !["", "help"].contains(name));
+        commands.extend(names.map(|name| format!("{command} {name}")));
+        seen += 1;
+    }
+    assert!(seen > 30, "only {seen} commands were found");
+}
+
+#[test]
+fn the_program_tells_its_version_its_exit_statuses_and_its_completions() {
+    let shell = Shell::new();
+    assert_eq!(shell.run("--version").ok(), format!("fencekv {}\n", env!("CARGO_PKG_VERSION")));
+    assert_says(&shell.run("--help").ok(), "3  refused by the fence");
+    assert_says(&shell.run("completions bash").ok(), "take-over");
+}
+
+#[test]
+fn a_mistake_in_the_arguments_exits_2_and_says_what_is_needed() {
+    let shell = Shell::new();
+    for (words, hint) in [
+        ("", "Usage"),
+        ("takeover billing", "take-over"),
+        ("take-over billing", "--holder"),
+        ("stats", "FENCEKV_STORE"),
+        ("init", "FENCEKV_STORE"),
+        ("put billing k v --since 1", "--op-id"),
+        ("scope drop billing --incarnation 7 --generation 1", "32 hex digits"),
+    ] {
+        assert_says(&shell.run(words).fails(2), hint);
+    }
+    shell.run("init").env("FENCEKV_STORE", "").fails(2);
+    assert!(shell.list(".").is_empty());
+}
+
+#[test]
+fn a_token_whose_flag_was_forgotten_is_not_quoted() {
+    let token = Place::local().take_over("a").token;
+    let message = Shell::new().run("put billing k v").arg(&token).fails(2);
+    assert!(!message.contains(&token), "{message}");
+}
