@@ -1,4 +1,4 @@
-//! The worker. It has no separate recovery: it finishes whatever the journal lists, whoever began it.
+//! The worker. It needs no separate recovery: it finishes what the journal lists, whoever began it.
 
 use std::path::Path;
 
