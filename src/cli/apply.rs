@@ -13,6 +13,18 @@ use crate::{Error, Receipt, Result, Token, limits};
 const LINE_BYTES: usize = 2 * limits::BATCH_BYTES;
 const LINES_IN_FLIGHT: usize = 1024;
 
+pub(super) const HELP: &str = r#"A batch:
+  {"op_id":"a1","ops":[{"put":{"key":"k","value":"v"}},{"delete":{"key":"j"}}]}
+Other ops:
+  {"delete_range":{"start":"a","end":"b"}}     {"delete_range":{"prefix":"p"}}
+  {"advance":{"stream":"s","from":0,"to":7}}
+  {"begin_effect":{"key":"e","protection":"idempotent","intent":"i"}}
+  {"resolve_effect":{"key":"e","outcome":"o"}}
+Beside "ops", a batch can have "op_id", "since" and a list of "conditions":
+  {"absent":{"key":"k"}}                       {"present":{"key":"k"}}
+  {"value":{"key":"k","value":"v"}}            {"version":{"key":"k","version":9}}
+Bytes that are not UTF-8 go in key_base64, value_base64 and so on."#;
+
 #[derive(Serialize)]
 struct Answer {
     #[serde(flatten)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand};
 
 use super::{bench::Bench, crashtest::Crashtest, demo::Demo, exit};
-use crate::wire::{self, Reader, Seen};
-use crate::{Error, Generation, Incarnation, Position, Result, Token};
+use crate::wire::{self, JsonBatch, Reader, Seen, Terms};
+use crate::{Claim, Error, Generation, Incarnation, Options, Position, Result, StoreId, Token};
 
 /// A key-value store in which a replaced owner cannot write
 #[derive(Parser)]
@@ -30,6 +30,9 @@ pub(super) struct Globals {
     // A string here, because clap would quote a malformed token in its error.
     #[arg(long, global = true, env = "FENCEKV_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Refuse any store but this one, and this one if it was rolled back to before the position
+    #[arg(long, global = true, env = "FENCEKV_REMEMBERED", value_name = "ID:POSITION", value_parser = remembered)]
+    remembered: Option<(StoreId, Position)>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
     pub(super) json: bool,
@@ -38,9 +41,9 @@ pub(super) struct Globals {
 #[derive(Subcommand)]
 pub(super) enum Command {
     #[command(flatten)]
-    Store(StoreCommand),
-    #[command(flatten)]
     Files(FileCommand),
+    #[command(flatten)]
+    Store(StoreCommand),
     /// Watch a replaced owner be refused, before and after a SIGKILL
     Demo(Demo),
     /// Measure fenced, durable writes on your own disk
@@ -62,7 +65,7 @@ pub(super) enum StoreCommand {
         #[command(flatten)]
         claimant: Claimant,
         #[command(flatten)]
-        seen: SeenArgs,
+        terms: TermsArgs,
     },
     /// Become a scope's owner with a lease, if it is free, and print the token
     ///
@@ -85,6 +88,8 @@ pub(super) enum StoreCommand {
     Install {
         /// The grant, as `sign` printed it, or - to read it from standard input
         grant: String,
+        #[command(flatten)]
+        terms: TermsArgs,
     },
     /// Start the lease's time over
     Renew(InScope),
@@ -117,9 +122,7 @@ pub(super) enum StoreCommand {
     /// Print a scope's entries in key order; fenced when given a token
     Scan(ScanArgs),
     /// Commit one JSON batch for each line of standard input, and answer each in order
-    #[command(
-        after_help = r#"A batch: {"op_id":"a1","ops":[{"put":{"key":"k","value":"v"}},{"delete":{"key":"j"}}]}"#
-    )]
+    #[command(after_help = super::apply::HELP)]
     Apply {
         #[command(flatten)]
         at: InScope,
@@ -152,7 +155,7 @@ pub(super) enum StoreCommand {
     /// List or change the public keys of a signed store
     #[command(subcommand)]
     Keys(KeysCommand),
-    /// Print the store's id, position, size and counters
+    /// Print the store's id, position and size, and what it has done since it was opened
     Stats,
     /// Give back now the disk space of what was deleted or dropped
     Compact,
@@ -166,13 +169,13 @@ pub(super) enum StoreCommand {
 /// Commands that work on files, with no open store.
 #[derive(Subcommand)]
 pub(super) enum FileCommand {
-    /// Create a store in a directory that is empty or does not exist
+    /// Create the store that --store names, in a directory that is empty or does not exist
     Init {
         /// Accept only grants signed with this key (repeat it for several)
         #[arg(long, value_name = "FILE")]
         public_key: Vec<PathBuf>,
     },
-    /// Make a new store from a backup; no earlier token works in it
+    /// Make the store that --store names from a backup; no earlier token works in it
     Restore {
         /// The backup's directory
         src: PathBuf,
@@ -192,6 +195,14 @@ pub(super) enum FileCommand {
     Keygen {
         /// Where the private key goes; it must not exist
         file: PathBuf,
+    },
+    /// Print a new claim, with which a takeover can be sent again and still happen once
+    Claim {
+        /// The scope's name
+        scope: String,
+        /// The new owner's name, which a replaced owner is told
+        #[arg(long, value_name = "NAME")]
+        holder: String,
     },
     /// Print a signed grant
     Sign {
@@ -254,8 +265,20 @@ pub(super) struct Claimant {
     /// The scope's name
     pub(super) scope: String,
     /// The new owner's name, which a replaced owner is told
-    #[arg(long, value_name = "NAME")]
-    pub(super) holder: String,
+    #[arg(long, value_name = "NAME", required_unless_present = "claim")]
+    holder: Option<String>,
+    /// A claim from `claim`, in place of a new one: the same claim again is a retry
+    #[arg(long, conflicts_with = "holder")]
+    claim: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct TermsArgs {
+    #[command(flatten)]
+    seen: SeenArgs,
+    /// A batch, as for `apply`, that commits together with the new mark or not at all
+    #[arg(long, value_name = "JSON")]
+    batch: Option<String>,
 }
 
 #[derive(Args)]
@@ -276,7 +299,7 @@ pub(super) struct Aimed {
     #[command(flatten)]
     pub(super) seen: SeenArgs,
     /// Hit whichever incarnation and generation are current
-    #[arg(long)]
+    #[arg(long, conflicts_with = "generation")]
     force: bool,
 }
 
@@ -327,9 +350,33 @@ pub(super) struct ScanArgs {
 
 #[derive(Args)]
 pub(super) struct Jump {
-    /// How far positions and local marks move ahead [default: 10^13]
+    /// How far positions and local marks move ahead [default: 10000000000000]
     #[arg(long, value_name = "N")]
     pub(super) jump: Option<u64>,
+}
+
+fn remembered(text: &str) -> Result<(StoreId, Position)> {
+    let (id, position) =
+        text.trim().split_once(':').ok_or_else(|| Error::invalid("it has no colon"))?;
+    Ok((id.parse()?, position.parse().map_err(Error::invalid)?))
+}
+
+impl Claimant {
+    pub(super) fn claim(&self) -> Result<Claim> {
+        let Some(claim) = &self.claim else {
+            return Claim::new(&self.scope, self.holder.as_deref().unwrap_or_default());
+        };
+        let claim: Claim = claim.parse()?;
+        wire::same_scope("claim", claim.scope(), &self.scope).map(|()| claim)
+    }
+}
+
+impl TermsArgs {
+    pub(super) fn terms(&self) -> Result<Terms> {
+        let batch =
+            self.batch.as_ref().map(|json| JsonBatch::parse(json.as_bytes())).transpose()?;
+        Ok(Terms { if_unmoved: self.seen.seen(), batch, ..Terms::default() })
+    }
 }
 
 impl SeenArgs {
@@ -339,6 +386,10 @@ impl SeenArgs {
 }
 
 impl Globals {
+    pub(super) fn options(&self) -> Options {
+        self.remembered.iter().fold(Options::new(), |options, &(id, at)| options.remembered(id, at))
+    }
+
     pub(super) fn store(&self) -> Result<&PathBuf> {
         self.store.as_ref().ok_or_else(|| Error::invalid("give --store, or set FENCEKV_STORE"))
     }

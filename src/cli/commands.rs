@@ -4,24 +4,19 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
-use super::args::{
-    Aimed, Claimant, Globals, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs,
-};
+use super::args::{Aimed, Globals, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs};
 use super::target::Target;
 use super::{Done, Output, Stop, apply, exit::note, files};
 use crate::wire::{Bounds, Check, JsonBatch, Key, Op, Operation, Reply, Request, Terms, Value};
-use crate::{Claim, Error, Result};
+use crate::{Error, Result};
 
 pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) -> Done {
     let reads_batches = matches!(command, StoreCommand::Apply { .. });
     // Malformed input is refused before the store is touched.
-    let request = request(command, globals)?;
+    let mut request = request(command, globals)?;
     let target = Target::open(globals)?;
-    if target.is_directory() && is_about_a_lease(&request) {
-        note(
-            "leases run only while the store is open, and each command on a directory gives a \
-             held lease its full time again; use one long-lived opener",
-        );
+    if target.is_directory() {
+        mind_the_lease(&mut request, &target);
     }
     let done = match request {
         Request::Write { token, stop_on_error, .. } if reads_batches => {
@@ -29,31 +24,41 @@ pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) ->
         }
         request => converse(&target, request, out),
     };
-    done.and(out.flush()).and(target.close().map_err(Stop::from))
+    let done = done.and(out.flush());
+    target.close().map_err(Stop::from).and(done)
 }
 
-fn is_about_a_lease(request: &Request) -> bool {
-    matches!(
-        request,
-        Request::Renew { .. } | Request::TakeOver { terms: Terms { if_free: true, .. }, .. }
-    )
+/// A command on a directory is its only opener, and a short-lived one.
+fn mind_the_lease(request: &mut Request, target: &Target) {
+    match request {
+        Request::Renew { .. } => {}
+        Request::TakeOver { claim, terms } if terms.if_free => {
+            // Nobody can release while we hold the directory, so only a lease is worth waiting for.
+            let fence = target.execute(Request::Scope { scope: claim.scope().into() });
+            if matches!(fence, Ok(Reply::Scope(fence)) if fence.ttl.is_none()) {
+                terms.wait_ms = 0;
+            }
+        }
+        _ => return,
+    }
+    note(
+        "leases run only while the store is open, and each command on a directory gives a held \
+         lease its full time again; use one long-lived opener, such as `fencekv serve`",
+    );
 }
 
 fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
-    let take_over = |Claimant { scope, holder }, terms| {
-        Ok::<_, Error>(Request::TakeOver { claim: Claim::new(&scope, &holder)?, terms })
-    };
     Ok(match command {
-        StoreCommand::TakeOver { claimant, seen } => {
-            take_over(claimant, Terms { if_unmoved: seen.seen(), ..Terms::default() })?
+        StoreCommand::TakeOver { claimant, terms } => {
+            Request::TakeOver { claim: claimant.claim()?, terms: terms.terms()? }
         }
         StoreCommand::Acquire { claimant, ttl, wait, timeout } => {
             let wait = timeout.unwrap_or(if wait { Duration::MAX } else { Duration::ZERO });
-            take_over(claimant, Terms::lease(ttl, wait))?
+            Request::TakeOver { claim: claimant.claim()?, terms: Terms::lease(ttl, wait) }
         }
-        StoreCommand::Install { grant } => {
+        StoreCommand::Install { grant, terms } => {
             let grant = if grant == "-" { files::read_text("-".as_ref())? } else { grant };
-            Request::Install { grant: grant.parse()?, terms: Terms::default() }
+            Request::Install { grant: grant.parse()?, terms: terms.terms()? }
         }
         StoreCommand::Renew(at) => Request::Renew { token: globals.token(&at.scope)? },
         StoreCommand::Release(at) => Request::Release { token: globals.token(&at.scope)? },
@@ -153,8 +158,19 @@ fn print(reply: Reply, request: &Request, out: &mut Output) -> Done {
     match reply {
         Reply::Done {} => Ok(()),
         Reply::Receipt(_) if !out.as_json && matches!(request, Request::Release { .. }) => Ok(()),
-        Reply::Receipt(receipt) => out.record(&receipt),
-        Reply::Owned(owned) => out.either(&owned, &owned.token),
+        Reply::Receipt(receipt) => {
+            if receipt.repeat && matches!(request, Request::RemoveKey { .. }) {
+                note("that key was not among the store's");
+            }
+            out.record(&receipt)
+        }
+        Reply::Owned(owned) => match out.either(&owned, &owned.token).and_then(|()| out.flush()) {
+            Err(Stop::ClosedPipe) => {
+                Err(Error::unavailable("the scope was taken over, but nobody read the token")
+                    .into())
+            }
+            printed => printed,
+        },
         Reply::Written { results } => results.into_iter().try_for_each(|written| {
             if out.as_json && written.is_committed() {
                 out.json(&written)

@@ -1,8 +1,10 @@
 //! How a command ends when it does not succeed.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use regex_lite::Regex;
 use serde_json::json;
 
 use super::output::{inert, to_json};
@@ -61,7 +63,7 @@ impl Stop {
             Self::Status(status) => return status.into(),
         };
         if as_json {
-            let _ = writeln!(io::stderr(), "{json}");
+            let _ = writeln!(io::stderr(), "{}", without_secrets(&json));
         } else {
             note(&message);
         }
@@ -71,5 +73,21 @@ impl Stop {
 
 /// Tells the user something that is not a result.
 pub(super) fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "fencekv: {}", inert(message));
+    let _ = writeln!(io::stderr(), "fencekv: {}", inert(&without_secrets(message)));
+}
+
+/// Prints what clap has to say, which may be `--help`.
+pub(super) fn usage(error: &clap::Error) -> ExitCode {
+    let words = error.render().to_string();
+    match without_secrets(&words) {
+        Cow::Owned(redacted) => _ = write!(io::stderr(), "{}", inert(&redacted)),
+        Cow::Borrowed(_) => _ = error.print(),
+    }
+    ExitCode::from(error.exit_code() as u8)
+}
+
+/// Errors quote their input, and a secret may have been typed where a name belongs.
+fn without_secrets(words: &str) -> Cow<'_, str> {
+    let secret = r"(fk[acv]1_)[\w-]{16,}|(?s:(BEGIN PRIVATE KEY)-.*END PRIVATE KEY)";
+    Regex::new(secret).map_or(words.into(), |secret| secret.replace_all(words, "$1$2…"))
 }

@@ -23,7 +23,7 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
         FileCommand::Restore { src, jump } => {
             finish(&jump.options().restore(src, globals.store()?)?, out)
         }
-        FileCommand::Verify => out.record(&Options::new().verify(globals.store()?)?),
+        FileCommand::Verify => out.record(&globals.options().verify(globals.store()?)?),
         FileCommand::Salvage { dest, jump } => {
             let (store, salvage) = jump.options().salvage(globals.store()?, dest)?;
             salvage.damage.iter().for_each(|damage| note(&damage.to_string()));
@@ -34,13 +34,13 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
             finish(&store, out)
         }
         FileCommand::Keygen { file } => Ok(keygen(&file)?),
+        FileCommand::Claim { scope, holder } => {
+            let claim = Claim::new(&scope, &holder)?;
+            out.either(&json!({ "claim": claim }), &claim)
+        }
         FileCommand::Sign { claimant, key, incarnation, generation } => {
             let signer = Signer::from_pem(&read_text(&key)?).map_err(in_file(&key))?;
-            let grant = signer.sign(
-                &Claim::new(&claimant.scope, &claimant.holder)?,
-                incarnation,
-                generation,
-            );
+            let grant = signer.sign(&claimant.claim()?, incarnation, generation);
             out.either(&json!({ "grant": grant }), &grant)
         }
     }

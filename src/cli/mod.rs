@@ -21,7 +21,10 @@ use output::Output;
 
 /// Runs the `fencekv` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { globals, command } = Cli::parse();
+    let Cli { globals, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return exit::usage(&error),
+    };
     let mut out = Output::new(globals.json);
     let done = match command {
         Command::Store(command) => commands::run(command, &globals, &mut out),

@@ -69,13 +69,9 @@ fn stop(error: io::Error) -> Stop {
     }
 }
 
-/// Only a path that is not UTF-8 has no JSON form.
 pub(super) fn to_json(value: &impl Serialize) -> String {
-    let json = serde_json::to_string(value).unwrap_or_else(|error| {
-        serde_json::json!({ "ok": false, "error": "invalid", "message": error.to_string() })
-            .to_string()
-    });
-    inert(&json)
+    #[expect(clippy::expect_used, reason = "all our maps have string keys, and paths go lossily")]
+    inert(&serde_json::to_string(value).expect("a value with a JSON form"))
 }
 
 /// Escapes what a terminal would obey. In a JSON string the escapes mean the same text.

@@ -2,7 +2,7 @@
 
 use super::args::Globals;
 use crate::wire::{self, Reply, Request};
-use crate::{Options, Result, Scheme, Store};
+use crate::{Result, Scheme, Store};
 
 pub(super) struct Target(Store);
 
@@ -10,9 +10,9 @@ impl Target {
     pub(super) fn open(globals: &Globals) -> Result<Self> {
         let path = globals.store()?;
         let options = match Store::scheme_at(path)? {
-            Scheme::Local => Options::new(),
-            Scheme::Signed => Options::new().signed([]),
-            Scheme::Outside(_) => Options::new().administrative(),
+            Scheme::Local => globals.options(),
+            Scheme::Signed => globals.options().signed([]),
+            Scheme::Outside(_) => globals.options().administrative(),
         };
         options.open(path).map(Self)
     }

@@ -1,5 +1,6 @@
 //! Creating a store, and opening one: inspect, then recover, and only then answer.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -44,7 +45,8 @@ impl Options {
     }
 
     fn first_settings(&self) -> Result<(Scheme, Settings)> {
-        let public_keys: Vec<_> = self.first_keys.iter().map(|key| key.0).collect();
+        let distinct: BTreeSet<_> = self.first_keys.iter().map(|key| key.0).collect();
+        let public_keys = Vec::from_iter(distinct);
         match self.gate.scheme() {
             _ if self.remembered.is_some() => {
                 Err(Error::invalid("a new store cannot be a remembered one"))

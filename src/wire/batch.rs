@@ -74,12 +74,32 @@ pub(crate) enum Check {
     },
 }
 
+impl Batch {
+    /// Reads a batch as `fencekv apply` and the server take it.
+    ///
+    /// ```
+    /// let read = fencekv::Batch::from_json(r#"{"ops":[{"put":{"key":"k","value":"v"}}]}"#)?;
+    /// assert_eq!(&read, fencekv::Batch::new().put("k", "v"));
+    /// # Ok::<(), fencekv::Error>(())
+    /// ```
+    pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
+        JsonBatch::parse(json.as_ref())?.into_batch()
+    }
+}
+
 impl JsonBatch {
     pub(crate) fn parse(json: &[u8]) -> Result<Self> {
         let text =
             str::from_utf8(json).map_err(|e| Error::invalid(format_args!("not UTF-8: {e}")))?;
-        serde_json::from_str(text)
-            .map_err(|error| Error::invalid(format_args!("not a batch: {error}")))
+        // Serde would also take an array of the fields in order.
+        if text.trim_start().starts_with('[') {
+            return Err(Error::invalid("not a batch: it is an array, and a batch is an object"));
+        }
+        serde_json::from_str(text).map_err(|error| {
+            Error::invalid(
+                format!("not a batch: {error}").replace(" at line 1 column", " at column"),
+            )
+        })
     }
 
     pub(crate) fn into_batch(self) -> Result<Batch> {

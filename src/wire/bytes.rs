@@ -12,10 +12,19 @@ macro_rules! bytes_field {
 
         const _: () = {
             #[derive(Serialize, Deserialize)]
+            #[serde(bound(deserialize = "T: Deserialize<'de>"))]
             struct Fields<T> {
-                #[serde(skip_serializing_if = "Option::is_none")]
+                #[serde(
+                    default,
+                    deserialize_with = "not_null",
+                    skip_serializing_if = "Option::is_none"
+                )]
                 $text: Option<T>,
-                #[serde(skip_serializing_if = "Option::is_none")]
+                #[serde(
+                    default,
+                    deserialize_with = "not_null",
+                    skip_serializing_if = "Option::is_none"
+                )]
                 $base64: Option<String>,
             }
 
@@ -69,6 +78,13 @@ impl Presence for Option<Vec<u8>> {
     fn from_bytes(bytes: Option<Vec<u8>>) -> Option<Self> {
         Some(bytes)
     }
+}
+
+/// An unset variable that became `null` must not widen a range to the end of the scope.
+fn not_null<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 fn split(bytes: Option<&[u8]>) -> (Option<&str>, Option<String>) {

@@ -12,4 +12,4 @@ pub(crate) use batch::{Check, JsonBatch, Op};
 pub(crate) use bytes::{Key, Value};
 pub(crate) use execute::execute;
 pub(crate) use reply::{Failure, Reply, Written};
-pub(crate) use request::{Bounds, Operation, Reader, Request, Seen, Terms, token_for};
+pub(crate) use request::{Bounds, Operation, Reader, Request, Seen, Terms, same_scope, token_for};

@@ -178,13 +178,12 @@ impl Reader {
 
 /// A command or a URL names its scope apart from the token, and the two must agree.
 pub(crate) fn token_for(scope: &str, token: Token) -> Result<Token> {
-    if token.scope() == scope {
-        return Ok(token);
-    }
-    Err(Error::not_authorized(format_args!(
-        "the token is for scope {:?}, not {scope:?}",
-        token.scope()
-    )))
+    same_scope("token", token.scope(), scope).map(|()| token)
+}
+
+pub(crate) fn same_scope(what: &str, its: &str, named: &str) -> Result<()> {
+    let cause = || format!("the {what} is for scope {its:?}, not {named:?}");
+    if its == named { Ok(()) } else { Err(Error::not_authorized(cause())) }
 }
 
 impl Terms {

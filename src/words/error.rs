@@ -76,7 +76,7 @@ pub enum Error {
     },
 
     /// The scope that the request belongs to has been dropped.
-    #[error("scope {scope:?} was dropped")]
+    #[error("there is no scope {scope:?} any more: it was dropped")]
     #[non_exhaustive]
     Dropped {
         /// The scope.
@@ -177,6 +177,7 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchStore {
         /// The directory.
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
         /// What is there instead.
         cause: String,
@@ -187,6 +188,7 @@ pub enum Error {
     #[non_exhaustive]
     NotEmpty {
         /// The directory.
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
         /// One of the things in it.
         entry: String,
@@ -197,6 +199,7 @@ pub enum Error {
     #[non_exhaustive]
     InUse {
         /// The directory.
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
     },
 
@@ -215,6 +218,7 @@ pub enum Error {
     #[non_exhaustive]
     NewerFormat {
         /// The file.
+        #[serde(serialize_with = "lossy")]
         file: PathBuf,
         /// Its format version.
         found: u32,
@@ -227,6 +231,7 @@ pub enum Error {
     #[non_exhaustive]
     Damaged {
         /// The file.
+        #[serde(serialize_with = "lossy")]
         file: PathBuf,
         /// What gives it away.
         cause: String,
@@ -273,6 +278,7 @@ pub enum Error {
     #[non_exhaustive]
     Io {
         /// The file or directory.
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
         /// The system's message.
         cause: String,
@@ -366,6 +372,11 @@ impl Error {
             _ => Self::io(path)(error),
         }
     }
+}
+
+/// An error has a JSON form even if its path is not UTF-8.
+fn lossy<S: serde::Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&path.display())
 }
 
 fn stale_because(generation: Generation, mark: Generation, holder: &Option<String>) -> String {

@@ -91,3 +91,20 @@ fn a_store_that_has_lost_a_file_exits_6_and_names_it() {
     }
     assert_eq!(store.fence()["holder"], "a");
 }
+
+#[test]
+fn a_remembered_id_and_position_refuse_a_store_that_has_not_got_that_far() {
+    let store = Place::local();
+    store.take_over("a");
+    let id = store.run("stats").json()["id"].as_str().unwrap().to_owned();
+    store.run("stats --remembered").arg(format!("{id}:1")).ok();
+    store.run("stats --remembered").arg(format!("{id}:2")).refused(6, "rolled_back");
+    store.run("stats --remembered").arg(format!("{:032}:1", 7)).refused(6, "rolled_back");
+}
+
+#[test]
+fn acquire_does_not_hold_a_directory_to_wait_for_an_owner_without_a_lease() {
+    let store = Place::local();
+    store.take_over("a");
+    store.run("acquire billing --holder b --ttl 1s --wait").refused(4, "lease_held");
+}

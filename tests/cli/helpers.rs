@@ -162,22 +162,22 @@ impl Run {
         self
     }
 
-    #[track_caller]
-    pub fn exits(mut self, status: i32) -> Ended {
+    pub fn ends(mut self) -> Ended {
         let mut child = self.command.spawn().unwrap();
         let mut stdin = child.stdin.take().unwrap();
         // A command need not read all of its input.
         thread::spawn(move || stdin.write_all(&self.input));
         let output = child.wait_with_output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        assert_eq!(
-            output.status.code(),
-            Some(status),
-            "{:?}\n{stdout:.2000}{stderr}",
-            self.command
-        );
-        Ended { stdout: output.stdout, stderr }
+        Ended { status: output.status.code(), stdout: output.stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Ended {
+        let (command, ended) = (format!("{:?}", self.command), self.ends());
+        let stdout = String::from_utf8_lossy(&ended.stdout);
+        assert_eq!(ended.status, Some(status), "{command}\n{stdout:.2000}{}", ended.stderr);
+        ended
     }
 
     /// Succeeds, and returns what it printed.
@@ -228,6 +228,7 @@ impl Run {
 }
 
 pub struct Ended {
+    pub status: Option<i32>,
     pub stdout: Vec<u8>,
     pub stderr: String,
 }

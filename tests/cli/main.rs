@@ -2,9 +2,11 @@
 #![cfg(feature = "cli")]
 
 mod backups;
+mod crashtest;
 mod directory;
 mod helpers;
 mod key_files;
 mod open_store;
+mod rescue;
 mod showcases;
 mod usage;

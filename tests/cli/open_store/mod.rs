@@ -34,6 +34,7 @@ tests! {
         an_expired_lease_fences_nobody,
         take_over_pre_empts_a_lease_and_acquire_respects_an_owner_without_one,
         a_malformed_claim_makes_no_scope,
+        the_same_claim_again_is_a_retry_and_applies_its_batch_once,
     }
     data on local {
         a_value_is_put_read_and_deleted,

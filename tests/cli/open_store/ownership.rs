@@ -106,3 +106,17 @@ pub fn a_malformed_claim_makes_no_scope(store: &Place) {
     store.run("acquire billing --holder a --ttl 10").fails(2);
     assert_eq!(store.run("scope list").ok(), "");
 }
+
+pub fn the_same_claim_again_is_a_retry_and_applies_its_batch_once(store: &Place) {
+    let claim = store.run("claim billing --holder a").ok();
+    let send = |batch: serde_json::Value| {
+        store.run("take-over billing --claim").arg(&claim).arg("--batch").arg(batch.to_string())
+    };
+    let first = store.owner(send(crate::helpers::put("leader")));
+    first.run("delete billing leader").ok();
+
+    assert_eq!(store.owner(send(crate::helpers::put("leader"))).token, first.token);
+    assert!(store.keys().is_empty());
+    send(crate::helpers::put("other")).refused(4, "conflict");
+    store.run("take-over orders --claim").arg(&claim).refused(3, "not_authorized");
+}

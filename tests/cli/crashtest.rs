@@ -1,0 +1,67 @@
+//! A seeded slice of each mode. docs/crash-testing.md has the long run.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::helpers::{Shell, assert_says};
+
+/// Returns the counts of a run that found no violation and left nothing behind.
+fn counts(mode: &str, crashes: u64) -> Value {
+    let shell = Shell::new();
+    let report = shell.run(&format!("crashtest --mode {mode} --crashes {crashes} --seed 1")).json();
+    assert_eq!(report["ok"], true);
+    assert!(report["counts"]["crashes"].as_u64() >= Some(crashes));
+    assert_eq!(shell.list("."), [""; 0]);
+    let mounts = fs::read_to_string("/proc/mounts").unwrap_or_default();
+    assert!(!mounts.contains(shell.path("").to_str().unwrap()));
+    report["counts"].clone()
+}
+
+#[track_caller]
+fn assert_some(counts: &Value, names: &[&str]) {
+    names.iter().for_each(|name| assert_ne!(counts[name], 0, "{name} in {counts}"));
+}
+
+/// Where the mode cannot run, it has to say so.
+fn on_a_loop_device(mode: &str, crashes: u64) {
+    let probe = Shell::new().run("crashtest --mode power --crashes 1").ends();
+    if probe.stderr.is_empty() {
+        assert_some(&counts(mode, crashes), &["commits", "fence_changes", "unanswered"]);
+    } else {
+        assert_says(&probe.stderr, "cannot run here: it needs Linux, root");
+        eprintln!("skipped: {}", probe.stderr);
+    }
+}
+
+#[test]
+fn no_simulated_fault_breaks_a_promise() {
+    let all = ["while_opening", "commits", "fence_changes", "repeats", "refusals", "unanswered"];
+    assert_some(&counts("sim", 10_000), &all);
+}
+
+#[test]
+fn a_seed_replays_a_simulation_exactly() {
+    assert_eq!(counts("sim", 500), counts("sim", 500));
+}
+
+#[test]
+fn no_sigkill_breaks_a_promise() {
+    assert_some(&counts("kill", 80), &["commits", "fence_changes", "unanswered"]);
+}
+
+#[test]
+fn a_damaged_store_answers_rightly_or_names_the_file() {
+    let counts = counts("damage", 250);
+    assert!((1..250).contains(&counts["damage_refused"].as_u64().unwrap()), "{counts}");
+}
+
+#[test]
+fn no_power_cut_on_ext4_breaks_a_promise() {
+    on_a_loop_device("power", 24);
+}
+
+#[test]
+fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+    on_a_loop_device("full", 16);
+}

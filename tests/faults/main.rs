@@ -1,0 +1,5 @@
+//! What the store does when an I/O fails, on the simulated disk.
+#![cfg(feature = "testing")]
+
+mod backups;
+mod commits;
