@@ -1,0 +1,100 @@
+//! What a store takes on disk, however long it is used.
+
+use fencekv::{Change, Claim, Options, Store, Takeover};
+
+use crate::helpers::*;
+
+fn bytes_of(store: &Fixture) -> usize {
+    files(&store.path()).values().map(Vec::len).sum()
+}
+
+fn compacted_bytes(store: &Store) -> u64 {
+    store.compact().unwrap();
+    store.stats().unwrap().table_bytes
+}
+
+#[test]
+fn an_empty_store_takes_under_8_mib() {
+    assert!(bytes_of(&Fixture::new()) < 8 << 20);
+}
+
+#[test]
+fn a_thousand_open_put_close_cycles_leave_a_bounded_number_of_files() {
+    let mut store = Fixture::new();
+    let token = store.owner("a").token().clone();
+    for n in 0..1000 {
+        store.reopen();
+        store.resume(&token).unwrap().put(n.to_string(), "v").unwrap();
+    }
+    assert_eq!(store.keys().len(), 1000);
+    store.close().unwrap();
+    let left = files(&store.path());
+    assert!(left.len() < 64, "{:?}", left.keys());
+    assert!(bytes_of(&store) < 8 << 20);
+}
+
+#[test]
+fn the_wal_stays_within_its_limit() {
+    const LIMIT: u64 = 256 << 10;
+    let store = Fixture::with(Options::new().wal_limit(LIMIT));
+    let owner = store.owner("a");
+    for n in 0..300 {
+        owner.put(n.to_string(), [0; 10_000]).unwrap();
+        assert!(store.stats().unwrap().wal_bytes <= LIMIT, "{:?}", store.stats());
+    }
+    store.close().unwrap();
+    assert!(
+        files(&store.path().join("wal")).values().map(Vec::len).sum::<usize>() <= LIMIT as usize
+    );
+}
+
+#[test]
+fn a_flood_of_stale_writes_changes_no_file() {
+    let store = Fixture::new();
+    let (old, _new) = (store.owner("a"), store.owner("b"));
+    let before = files(&store.path());
+    let flood = (0..10_000).map(|n| old.submit(batch(|it| it.op_id(n.to_string()).put("k", "v"))));
+    assert!(flood.collect::<Vec<_>>().into_iter().all(|it| refusal(it.wait()) == "stale"));
+    assert!(files(&store.path()) == before);
+    assert_eq!(store.stats().unwrap().counters.refusals["stale"], 10_000);
+}
+
+#[test]
+fn receipts_and_streams_stay_flat_over_ten_times_the_retention() {
+    const RETENTION: u64 = 500;
+    let store = Fixture::with(Options::new().retention(RETENTION));
+    let owner = store.owner("a");
+    let sizes = Vec::from_iter((0..12).map(|round| {
+        let operation = |n| batch(|it| it.op_id(format!("{n:08}")).advance("s", n, n + 1));
+        commit_all(&owner, (round * RETENTION..(round + 1) * RETENTION).map(operation));
+        compacted_bytes(&store)
+    }));
+    // Up to twice the retention is kept, so the second round reaches the plateau.
+    assert!(sizes.iter().all(|&size| size <= sizes[1] * 5 / 4), "{sizes:?}");
+}
+
+#[test]
+fn a_hundred_thousand_short_lived_scopes_leave_nothing_and_their_tokens_stay_dead() {
+    let mut store = Fixture::new();
+    let mut tokens = Vec::new();
+    for round in 0..100 {
+        let takeovers = (0..1000).map(|n| {
+            let claim = Claim::new(&format!("job-{round}-{n}"), "a").unwrap();
+            store.submit_takeover(Takeover::claim(&claim).with_batch(put("k", "v")))
+        });
+        let owners = wait_all(takeovers.collect());
+        let drops = owners.iter().map(|it| Change::drop(it.scope(), it.incarnation(), 1));
+        wait_all(drops.map(|drop| store.submit_change(drop)).collect());
+        tokens.push(owners[round].token().clone());
+    }
+
+    store.reopen();
+    assert_eq!(store.scopes().unwrap().count(), 0);
+    let left = compacted_bytes(&store);
+    assert!(left < 4 << 10, "{left} bytes are left");
+    for token in tokens {
+        assert_eq!(refusal(store.resume(&token)), "dropped");
+        drop(store.submit_change(Change::create(token.scope())));
+        assert_eq!(refusal(store.resume(&token)), "other_incarnation");
+    }
+}
