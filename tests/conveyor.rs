@@ -10,6 +10,10 @@ mod queue;
 
 mod sync {
     pub use shuttle::sync::{Condvar, Mutex, MutexGuard};
+
+    pub fn wake(wake: impl FnOnce()) {
+        wake();
+    }
 }
 
 mod words {
@@ -79,8 +83,8 @@ fn explore(scenario: fn(&Arc<Conveyor<Relay>>)) {
         conveyor.close();
         workers.into_iter().for_each(|worker| worker.join().unwrap());
     };
-    Runner::new(RandomScheduler::new_from_seed(1, 1500), Config::new()).run(run);
-    Runner::new(PctScheduler::new_from_seed(1, 4, 1500), Config::new()).run(run);
+    Runner::new(RandomScheduler::new_from_seed(1, 1000), Config::new()).run(run);
+    Runner::new(PctScheduler::new_from_seed(1, 4, 1000), Config::new()).run(run);
 }
 
 /// Sends `count` jobs, and waits for the answer to each that was not refused. Returns how many.

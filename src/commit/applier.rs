@@ -46,16 +46,15 @@ impl Logged {
         self.frame.iter().try_for_each(|(body, end)| apply_frame(tables, body.as_bytes(), *end))
     }
 
-    /// A caller who dropped its `Pending` gets no answer, and needs none.
     pub(super) fn answer(self) {
         for Verdict { reply, answer, .. } in self.verdicts {
-            let _ = reply.send(answer);
+            reply.send(answer);
         }
     }
 
     pub(super) fn fail(self, error: &Error) {
         for Verdict { reply, .. } in self.verdicts {
-            let _ = reply.send(Err(error.clone()));
+            reply.send(Err(error.clone()));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::queue::{Bound, Group, Queue, Ticket};
-use super::sync::{Condvar, Mutex, MutexGuard};
+use super::sync::{Condvar, Mutex, MutexGuard, wake};
 use crate::words::unpoisoned;
 
 /// After this long without a group, the store counts as idle.
@@ -163,7 +163,7 @@ impl<S: Stages> Conveyor<S> {
         belt.groups += 1;
         let (group, admitted) = belt.queue.take(usize::MAX);
         self.hand_over(belt);
-        admitted.into_iter().for_each(std::task::Waker::wake);
+        admitted.into_iter().for_each(|waker| wake(|| waker.wake()));
 
         let logged = self.stages.log(group);
 

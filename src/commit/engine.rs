@@ -14,6 +14,8 @@ use crate::wal::Wal;
 use crate::words::unpoisoned;
 use crate::{Error, Position, Result, StoreId};
 
+const WORKER: &str = "fencekv-commit";
+
 pub(crate) struct Config {
     pub(crate) store: StoreId,
     pub(crate) clock: Arc<dyn Clock>,
@@ -48,7 +50,7 @@ impl Engine {
         // One for each stage.
         for _ in 0..if config.manual { 0 } else { 2 } {
             let worker = engine.clone();
-            let builder = thread::Builder::new().name("fencekv-commit".into());
+            let builder = thread::Builder::new().name(WORKER.into());
             match builder.spawn(move || worker.conveyor.work()) {
                 Ok(worker) => unpoisoned(engine.workers.lock()).push(worker),
                 Err(error) => {
@@ -70,14 +72,20 @@ impl Engine {
         Some(ticket)
     }
 
-    /// Like `submit`. If the future is dropped while it waits for room, the job is not queued.
-    pub(crate) async fn submit_async(&self, job: Job) -> Option<Ticket> {
-        let (ticket, admitted) = self.push(job, Haste::MovesOn)?;
+    /// Like `submit`. If the future is dropped while the job still waits for room, it is taken
+    /// back. It may have got in just before, so `ticketed` is told at once.
+    pub(crate) async fn submit_async(&self, job: Job, ticketed: impl FnOnce(Ticket)) {
+        let Some((ticket, admitted)) = self.push(job, Haste::MovesOn) else { return };
+        ticketed(ticket);
         if !admitted {
             let _withdrawal = Withdrawal(self, ticket);
             self.room(ticket).await;
         }
-        Some(ticket)
+    }
+
+    /// Whether this is one of the commit threads, on which wakers run.
+    pub(crate) fn is_on_a_worker() -> bool {
+        thread::current().name() == Some(WORKER)
     }
 
     pub(crate) fn has_answered(&self, ticket: Ticket) -> bool {

@@ -11,14 +11,24 @@ pub(crate) struct Job {
     pub(super) request: Request,
     pub(super) reply: Reply,
     pub(super) wants_watch: bool,
+    /// A trial that is expected to lack a voucher, which is then no refusal worth counting.
+    pub(super) is_trial: bool,
     pub(super) chain: Option<Chain>,
 }
 
-pub(crate) type Reply = oneshot::Sender<Result<Answer>>;
+/// Where a job's answer goes.
+pub(crate) struct Reply(pub(super) oneshot::Sender<Result<Answer>>);
+
+impl Reply {
+    /// A caller who dropped its `Pending` gets no answer, and needs none.
+    pub(crate) fn send(self, answer: Result<Answer>) {
+        super::sync::wake(|| drop(self.0.send(answer)));
+    }
+}
 
 impl Job {
     pub(crate) fn new(request: Request, reply: Reply) -> Self {
-        Self { request, reply, wants_watch: false, chain: None }
+        Self { request, reply, wants_watch: false, is_trial: false, chain: None }
     }
 
     /// Asks for a [`Watch`] that fires at the scope's first fence change after this request.
@@ -26,12 +36,16 @@ impl Job {
         Self { wants_watch: true, ..self }
     }
 
+    pub(crate) fn on_trial(self) -> Self {
+        Self { is_trial: true, ..self }
+    }
+
     pub(crate) fn chained(self, chain: Chain) -> Self {
         Self { chain: Some(chain), ..self }
     }
 
     pub(crate) fn refuse(self, error: Error) {
-        let _ = self.reply.send(Err(error));
+        self.reply.send(Err(error));
     }
 }
 

@@ -13,7 +13,7 @@ use super::{Answer, Clock, Config, Job, unix_millis};
 use crate::fence::{Consequence, Context, Mutations, keys};
 use crate::tables::Tables;
 use crate::wal::Wal;
-use crate::{Position, Result, StoreId};
+use crate::{Error, Position, Result, StoreId};
 
 /// What a store has done since it was opened.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,7 @@ pub(super) struct Tally {
     commits: u32,
     fence_changes: u64,
     sync: Duration,
+    refusals: BTreeMap<&'static str, u64>,
 }
 
 impl Logger {
@@ -106,7 +107,7 @@ impl Logger {
     }
 
     fn decide(&mut self, job: Job, cx: &Context, tally: &mut Tally) -> Verdict {
-        let Job { request, reply, wants_watch, chain } = job;
+        let Job { request, reply, wants_watch, is_trial, chain } = job;
         let decision = match chain {
             Some(chain) => chain.link(|| self.decider.decide(&request, cx)),
             None => self.decider.decide(&request, cx),
@@ -114,6 +115,11 @@ impl Logger {
         let consequence = decision.as_ref().map_or(&Consequence::Nothing, |it| &it.consequence);
         tally.commits += u32::from(consequence.is_commit());
         tally.fence_changes += u64::from(consequence.is_fence_change());
+        match &decision {
+            Err(Error::NotAuthorized { .. }) if is_trial => {}
+            Err(refusal) => *tally.refusals.entry(refusal.name()).or_default() += 1,
+            Ok(_) => {}
+        }
 
         let scope_if = |wanted: bool| request.scope().filter(|_| wanted).cloned();
         Verdict {
@@ -155,13 +161,13 @@ impl Logger {
 }
 
 impl Counters {
-    pub(super) fn add(&mut self, tally: &Tally, verdicts: &[Verdict]) {
+    pub(super) fn add(&mut self, tally: &Tally) {
         self.commits += u64::from(tally.commits);
         self.fence_changes += tally.fence_changes;
         self.groups += u64::from(tally.commits > 0);
         self.sync_micros += tally.sync.as_micros() as u64;
-        for refusal in verdicts.iter().filter_map(|verdict| verdict.answer.as_ref().err()) {
-            *self.refusals.entry(refusal.name().into()).or_default() += 1;
+        for (&name, count) in &tally.refusals {
+            *self.refusals.entry(name.into()).or_default() += count;
         }
     }
 }

@@ -1,9 +1,10 @@
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use super::{Answer, Engine, Reply};
+use crate::words::unpoisoned;
 use crate::{Error, Receipt, Result};
 
 /// A request that is queued. [`wait`](Pending::wait) for its answer, or `.await` it on any runtime.
@@ -27,7 +28,8 @@ use crate::{Error, Receipt, Result};
 /// ```
 #[must_use = "the request goes ahead, but only its answer says whether it committed"]
 pub struct Pending<T = Receipt> {
-    answer: oneshot::AsyncReceiver<Result<Answer>>,
+    /// Never locked: the mutex only makes this `Sync`.
+    answer: Mutex<oneshot::AsyncReceiver<Result<Answer>>>,
     finish: Option<Finish<T>>,
     /// A store without threads commits when someone waits.
     driver: Option<Arc<Engine>>,
@@ -42,7 +44,7 @@ impl<T> Pending<T> {
     ) -> (Self, Reply) {
         let (reply, answer) = oneshot::async_channel();
         let driver = engine.is_manual().then(|| engine.clone());
-        (Self { answer, finish: Some(Box::new(finish)), driver }, reply)
+        (Self { answer: answer.into(), finish: Some(Box::new(finish)), driver }, Reply(reply))
     }
 
     /// Blocks until the request is durable or refused.
@@ -58,7 +60,7 @@ impl<T> Future for Pending<T> {
         if let Some(engine) = &self.driver {
             engine.drive();
         }
-        let answer = ready!(Pin::new(&mut self.answer).poll(cx));
+        let answer = ready!(Pin::new(unpoisoned(self.answer.get_mut())).poll(cx));
         Poll::Ready(match (answer, self.finish.take()) {
             (Ok(answer), Some(finish)) => answer.and_then(finish),
             _ => Err(Error::OutcomeUnknown { cause: "the commit path panicked".into() }),

@@ -103,8 +103,8 @@ impl Stages for CommitPath {
         let (mut group, mut logged) = (Some(group), None);
         let durable = self.with_logger(|logger| {
             let (decided, tally) = logger.log(group.take().ok_or(Error::Closed)?, self.applied());
-            let verdicts = &logged.insert(decided).verdicts;
-            tally.map(|tally| unpoisoned(self.figures.lock()).0.add(&tally, verdicts))
+            logged = Some(decided);
+            tally.map(|tally| unpoisoned(self.figures.lock()).0.add(&tally))
         });
         if durable.is_ok() {
             return logged;

@@ -45,7 +45,7 @@ impl Watch {
     fn fire(watch: &Weak<Self>) {
         if let Some(watch) = watch.upgrade() {
             watch.fired.store(true, SeqCst);
-            watch.event.notify(usize::MAX);
+            super::sync::wake(|| _ = watch.event.notify(usize::MAX));
         }
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::directory::{self, Directory};
 use super::identity::Identity;
-use crate::commit::{Answer, Engine, Haste, Job, Reply};
+use crate::commit::{Engine, Haste, Job, Reply};
 use crate::fence::Request;
 use crate::tables::Tables;
 use crate::wal::OsDisk;
@@ -158,7 +158,7 @@ impl Store {
     pub(super) async fn send_async(&self, request: Result<Request>) -> Pending {
         let (pending, job) = self.prepare(request);
         if let Some(job) = job {
-            self.0.engine.submit_async(job).await;
+            self.0.engine.submit_async(job, drop).await;
         }
         pending
     }
@@ -168,7 +168,7 @@ pub(super) fn or_refuse<T>(checked: Result<T>, reply: Reply) -> Option<(T, Reply
     match checked {
         Ok(checked) => Some((checked, reply)),
         Err(error) => {
-            let _ = reply.send(Err::<Answer, _>(error));
+            reply.send(Err(error));
             None
         }
     }
@@ -178,21 +178,27 @@ impl Shared {
     fn close(&self) -> Result<()> {
         // Held throughout, so that a second caller returns only when the directory is free.
         let mut directory = unpoisoned(self.directory.lock());
-        if directory.is_none() {
-            return Ok(());
-        }
-        let closed = self.engine.close();
-        self.tables.close();
-        *directory = None;
-        closed
+        directory.take().map_or(Ok(()), |directory| close(&self.engine, &*self.tables, directory))
     }
+}
+
+fn close(engine: &Engine, tables: &dyn Tables, _unlocked_last: Directory) -> Result<()> {
+    let closed = engine.close();
+    tables.close();
+    closed
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
-            tracing::error!(path = ?self.path, "closing failed: {error}");
-        }
+        let Some(directory) = unpoisoned(self.directory.get_mut()).take() else { return };
+        let (engine, tables, path) = (self.engine.clone(), self.tables.clone(), self.path.clone());
+        let close = move || {
+            if let Err(error) = close(&engine, &*tables, directory) {
+                tracing::error!(?path, "closing failed: {error}");
+            }
+        };
+        // A waker can drop the last handle, and a commit thread cannot wait for its own end.
+        if Engine::is_on_a_worker() { drop(std::thread::spawn(close)) } else { close() }
     }
 }
 

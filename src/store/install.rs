@@ -84,7 +84,7 @@ impl Store {
     pub async fn submit_takeover_async(&self, takeover: Takeover) -> Pending<Owner> {
         let (pending, job) = self.prepare_takeover(takeover, Haste::MovesOn);
         if let Some(job) = job {
-            self.0.engine.submit_async(job).await;
+            self.0.engine.submit_async(job, drop).await;
         }
         pending
     }
@@ -184,7 +184,7 @@ fn install_job(install: Box<Install>, reply: Reply) -> Job {
 /// voucher is all that is wrong with it is the authority asked.
 fn inquire(engine: &Arc<Engine>, inquiry: &Inquiry, mut install: Box<Install>, reply: Reply) {
     let (trial, trial_reply) = Pending::new(engine, Ok);
-    engine.submit(install_job(install.clone(), trial_reply), Haste::Waits);
+    engine.submit(install_job(install.clone(), trial_reply).on_trial(), Haste::Waits);
     match trial.wait() {
         Err(Error::NotAuthorized { .. }) => {
             if let Some((source, reply)) = or_refuse(inquiry.ask(), reply) {
@@ -192,7 +192,7 @@ fn inquire(engine: &Arc<Engine>, inquiry: &Inquiry, mut install: Box<Install>, r
                 engine.submit(install_job(install, reply), Haste::Waits);
             }
         }
-        settled => drop(reply.send(settled)),
+        settled => reply.send(settled),
     }
 }
 

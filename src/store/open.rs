@@ -1,6 +1,6 @@
 //! Creating a store, and opening one: inspect, then recover, and only then answer.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -33,20 +33,28 @@ impl Options {
 
     /// Opens a store, or makes one if the directory is empty or does not exist.
     pub fn open_or_create(&self, path: impl AsRef<Path>) -> Result<Store> {
-        if self.remembered.is_some() {
-            return self.open(path);
-        }
         self.check()?;
+        let settings = match self.first_settings() {
+            Ok(settings) => settings,
+            // Options that cannot make a store do not make its directory either.
+            Err(unfit) => {
+                return self.open(path).map_err(|error| match error {
+                    Error::NoSuchStore { .. } if self.remembered.is_none() => unfit,
+                    error => error,
+                });
+            }
+        };
         let directory = Directory::make(&self.parts.disk, path.as_ref())?;
         if let Err(Error::NoSuchStore { .. }) = directory.identity() {
-            self.create_in(&directory, self.first_settings()?)?;
+            self.create_in(&directory, settings)?;
         }
         self.open_in(directory)
     }
 
     fn first_settings(&self) -> Result<(Scheme, Settings)> {
-        let distinct: BTreeSet<_> = self.first_keys.iter().map(|key| key.0).collect();
-        let public_keys = Vec::from_iter(distinct);
+        let mut seen = HashSet::new();
+        let public_keys: Vec<_> =
+            self.first_keys.iter().map(|key| key.0).filter(|key| seen.insert(*key)).collect();
         match self.gate.scheme() {
             _ if self.remembered.is_some() => {
                 Err(Error::invalid("a new store cannot be a remembered one"))

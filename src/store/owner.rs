@@ -76,7 +76,8 @@ impl Owner {
         pending
     }
 
-    /// Like [`submit`](Owner::submit), but waits for room in the queue without blocking.
+    /// Like [`submit`](Owner::submit), but waits for room in the queue without blocking. If this
+    /// future is dropped while it waits, the batch may or may not have been queued.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -243,8 +244,8 @@ impl Owner {
 
     pub(super) async fn enqueue_async(&self, job: Option<Job>) {
         let Some(job) = job else { return };
-        let ticket = self.0.store.0.engine.submit_async(job).await;
-        self.0.submitted.fetch_max(ticket.unwrap_or(0), SeqCst);
+        let ticketed = |ticket| _ = self.0.submitted.fetch_max(ticket, SeqCst);
+        self.0.store.0.engine.submit_async(job, ticketed).await;
     }
 
     fn write_one(&self, fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Result<Receipt> {

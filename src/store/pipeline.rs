@@ -101,7 +101,7 @@ impl Store {
             let (pending, job) =
                 if stop_on_error { run.prepare(self, request) } else { self.prepare(request) };
             if let Some(job) = job {
-                self.0.engine.submit_async(job).await;
+                self.0.engine.submit_async(job, drop).await;
             }
             all.push(pending);
         }
