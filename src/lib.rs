@@ -30,6 +30,8 @@
 //! | retry safely | [`Batch::op_id`], [`Batch::advance`], [`Store::outcome`] |
 //! | act outside the store | [`Batch::begin_effect`] |
 //! | take generations from elsewhere | [`Signer`], [`Authority`] |
+//! | reach it from other processes | the modules `server`, `client` and `etcd`, behind features of those names |
+//! | crash-test your own code | the module `testing`, behind the feature of that name |
 //! | operate it | [`Change`], [`Store::backup`], [`Store::stats`] |
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
@@ -40,16 +42,24 @@ mod bench;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "client")]
+pub mod client;
 mod commit;
 #[cfg(feature = "cli")]
 mod crash;
+#[cfg(feature = "etcd")]
+pub mod etcd;
 mod fence;
+#[cfg(any(feature = "client", feature = "etcd"))]
+mod http;
+#[cfg(feature = "server")]
+pub mod server;
 mod store;
 mod tables;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod wal;
-#[cfg(feature = "cli")]
+#[cfg(feature = "json")]
 mod wire;
 mod words;
 
@@ -63,4 +73,6 @@ pub use store::{
     Backup, Change, Entry, Loss, Options, Owner, Pipeline, Salvage, Scan, ScopeInfo, Stats, Store,
     Takeover, Verified, Versioned, View,
 };
+#[cfg(feature = "json")]
+pub use wire::ApiKey;
 pub use words::{Error, ErrorClass, Generation, Incarnation, Position, Result, StoreId};

@@ -6,11 +6,10 @@ use serde::Serialize;
 
 use super::target::Target;
 use super::{Done, Output, Stop, exit};
-use crate::wire::{JsonBatch, Request, Written};
+use crate::wire::{self, JsonBatch, Request, Written};
 use crate::{Error, Receipt, Result, Token, limits};
 
-/// Room for the largest batch in base64, and its punctuation.
-const LINE_BYTES: usize = 2 * limits::BATCH_BYTES;
+const LINE_BYTES: usize = wire::JSON_BATCH_BYTES;
 const LINES_IN_FLIGHT: usize = 1024;
 
 pub(super) const HELP: &str = r#"A batch:
@@ -78,7 +77,7 @@ fn commit(
     for line in lines {
         let line = if hole { Err(Error::PipelineBroken) } else { line };
         hole = stop_on_error && line.is_err();
-        flaws.push(line.map(|batch| batches.push(batch)).err());
+        flaws.push(line.map(|batch| batches.push(batch.into())).err());
     }
     let count = batches.len();
     let request = Request::Write { token: token.clone(), batches, stop_on_error };

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{bench::Bench, crashtest::Crashtest, demo::Demo, exit};
-use crate::wire::{self, JsonBatch, Reader, Seen, Terms};
-use crate::{Claim, Error, Generation, Incarnation, Options, Position, Result, StoreId, Token};
+use super::globals::Globals;
+use super::{bench::Bench, crashtest::Crashtest, demo::Demo, exit, run::Run, serve::Serve};
+use crate::wire::{self, JsonBatch, Seen, Terms};
+use crate::{Claim, Error, Generation, Incarnation, Position, Result};
 
 /// A key-value store in which a replaced owner cannot write
 #[derive(Parser)]
@@ -20,30 +21,21 @@ pub(super) struct Cli {
     pub(super) command: Command,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Common options")]
-pub(super) struct Globals {
-    /// The store's directory
-    #[arg(long, global = true, env = "FENCEKV_STORE", value_name = "DIR")]
-    store: Option<PathBuf>,
-    /// The owner's token, as `take-over`, `acquire` or `install` printed it
-    // A string here, because clap would quote a malformed token in its error.
-    #[arg(long, global = true, env = "FENCEKV_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-    /// Refuse any store but this one, and this one if it was rolled back to before the position
-    #[arg(long, global = true, env = "FENCEKV_REMEMBERED", value_name = "ID:POSITION", value_parser = remembered)]
-    remembered: Option<(StoreId, Position)>,
-    /// Print one JSON object a line
-    #[arg(long, global = true)]
-    pub(super) json: bool,
-}
-
 #[derive(Subcommand)]
 pub(super) enum Command {
     #[command(flatten)]
     Files(FileCommand),
     #[command(flatten)]
     Store(StoreCommand),
+    /// Copy the store as it is at one position
+    Backup {
+        /// A directory that is empty or does not exist
+        dest: PathBuf,
+    },
+    /// Keep the store open, and answer owners in other processes over HTTP
+    Serve(Serve),
+    /// Run a command as a scope's owner, and end it if it is replaced
+    Run(Run),
     /// Watch a replaced owner be refused, before and after a SIGKILL
     Demo(Demo),
     /// Measure fenced, durable writes on your own disk
@@ -159,17 +151,14 @@ pub(super) enum StoreCommand {
     Stats,
     /// Give back now the disk space of what was deleted or dropped
     Compact,
-    /// Copy the store as it is at one position
-    Backup {
-        /// A directory that is empty or does not exist
-        dest: PathBuf,
-    },
 }
 
 /// Commands that work on files, with no open store.
 #[derive(Subcommand)]
 pub(super) enum FileCommand {
     /// Create the store that --store names, in a directory that is empty or does not exist
+    ///
+    /// Its authority is signed with --public-key, etcd with --etcd, and otherwise local.
     Init {
         /// Accept only grants signed with this key (repeat it for several)
         #[arg(long, value_name = "FILE")]
@@ -355,10 +344,9 @@ pub(super) struct Jump {
     pub(super) jump: Option<u64>,
 }
 
-fn remembered(text: &str) -> Result<(StoreId, Position)> {
-    let (id, position) =
-        text.trim().split_once(':').ok_or_else(|| Error::invalid("it has no colon"))?;
-    Ok((id.parse()?, position.parse().map_err(Error::invalid)?))
+pub(super) fn some_time(text: &str) -> Result<Duration> {
+    let time = humantime::parse_duration(text).map_err(Error::invalid)?;
+    if time.is_zero() { Err(Error::invalid("it must be more than zero")) } else { Ok(time) }
 }
 
 impl Claimant {
@@ -373,8 +361,8 @@ impl Claimant {
 
 impl TermsArgs {
     pub(super) fn terms(&self) -> Result<Terms> {
-        let batch =
-            self.batch.as_ref().map(|json| JsonBatch::parse(json.as_bytes())).transpose()?;
+        let batch = self.batch.as_ref().map(|json| JsonBatch::parse(json.as_bytes()));
+        let batch = batch.transpose()?.unwrap_or_default().into();
         Ok(Terms { if_unmoved: self.seen.seen(), batch, ..Terms::default() })
     }
 }
@@ -382,24 +370,5 @@ impl TermsArgs {
 impl SeenArgs {
     pub(super) fn seen(&self) -> Option<Seen> {
         Some(Seen { incarnation: self.incarnation?, generation: self.generation? })
-    }
-}
-
-impl Globals {
-    pub(super) fn options(&self) -> Options {
-        self.remembered.iter().fold(Options::new(), |options, &(id, at)| options.remembered(id, at))
-    }
-
-    pub(super) fn store(&self) -> Result<&PathBuf> {
-        self.store.as_ref().ok_or_else(|| Error::invalid("give --store, or set FENCEKV_STORE"))
-    }
-
-    pub(super) fn token(&self, scope: &str) -> Result<Token> {
-        let missing = || Error::invalid("give --token, or set FENCEKV_TOKEN");
-        wire::token_for(scope, self.token.as_ref().ok_or_else(missing)?.parse()?)
-    }
-
-    pub(super) fn reader(&self, scope: String) -> Result<Reader> {
-        Reader::new(scope, self.token.as_deref().map(str::parse).transpose()?)
     }
 }

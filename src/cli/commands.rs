@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::time::Duration;
 
-use super::args::{Aimed, Globals, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs};
+use super::args::{Aimed, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs};
+use super::globals::Globals;
 use super::target::Target;
 use super::{Done, Output, Stop, apply, exit::note, files};
-use crate::wire::{Bounds, Check, JsonBatch, Key, Op, Operation, Reply, Request, Terms, Value};
+use crate::wire::{Bounds, Check, JsonBatch, Key, Op, Reply, Request, Terms, Value, Verb};
 use crate::{Error, Result};
 
 pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) -> Done {
@@ -15,7 +17,7 @@ pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) ->
     // Malformed input is refused before the store is touched.
     let mut request = request(command, globals)?;
     let target = Target::open(globals)?;
-    if target.is_directory() {
+    if let Target::Directory(_) = target {
         mind_the_lease(&mut request, &target);
     }
     let done = match request {
@@ -26,6 +28,12 @@ pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) ->
     };
     let done = done.and(out.flush());
     target.close().map_err(Stop::from).and(done)
+}
+
+pub(super) fn backup(dest: &Path, globals: &Globals, out: &mut Output) -> Done {
+    let target = Target::open(globals)?;
+    let backup = target.backup(dest);
+    out.record(&target.close().and(backup)?)
 }
 
 /// A command on a directory is its only opener, and a short-lived one.
@@ -103,24 +111,20 @@ fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
         }
         StoreCommand::Stats => Request::Stats,
         StoreCommand::Compact => Request::Compact,
-        StoreCommand::Backup { dest } => Request::Backup { to: dest },
     })
 }
 
 fn scope_request(command: ScopeCommand) -> Request {
-    let operate = |operation, Aimed { scope, seen, .. }| Request::Operate {
-        operation,
-        scope,
-        seen: seen.seen(),
-    };
+    let operate =
+        |verb, Aimed { scope, seen, .. }| Request::Operate { verb, scope, seen: seen.seen() };
     match command {
         ScopeCommand::List => Request::Scopes { after: None },
         ScopeCommand::Show(at) => Request::Scope { scope: at.scope },
         ScopeCommand::History(at) => Request::History { scope: at.scope },
-        ScopeCommand::Create(at) => Request::Create { scope: at.scope },
-        ScopeCommand::Revoke(aimed) => operate(Operation::Revoke, aimed),
-        ScopeCommand::Reincarnate(aimed) => operate(Operation::Reincarnate, aimed),
-        ScopeCommand::Drop(aimed) => operate(Operation::Drop, aimed),
+        ScopeCommand::Create(at) => Request::CreateAndShow { scope: at.scope },
+        ScopeCommand::Revoke(aimed) => operate(Verb::Revoke, aimed),
+        ScopeCommand::Reincarnate(aimed) => operate(Verb::Reincarnate, aimed),
+        ScopeCommand::Drop(aimed) => operate(Verb::Drop, aimed),
     }
 }
 
@@ -139,8 +143,8 @@ fn write(
         if_version.map(|version| Check::Version { key: key(), version }),
     ];
     let conditions = conditions.into_iter().flatten().collect();
-    let batches = vec![JsonBatch { op_id, since, conditions, ops: vec![op(key())] }];
-    Ok(Request::Write { token: globals.token(&scope)?, batches, stop_on_error: false })
+    let batch = JsonBatch { op_id, since, conditions, ops: vec![op(key())] };
+    Ok(Request::write(globals.token(&scope)?, batch))
 }
 
 /// Sends the request, and again for each further page.
@@ -195,6 +199,6 @@ fn print(reply: Reply, request: &Request, out: &mut Output) -> Done {
             out.either(&serde_json::json!({ "public_key": key }), key.to_string().trim_end())
         }),
         Reply::Stats(stats) => out.record(&stats),
-        Reply::Backup(backup) => out.record(&backup),
+        Reply::Claim { .. } | Reply::Effect { .. } => Err(Reply::unexpected().into()),
     }
 }

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use regex_lite::Regex;
 use serde_json::json;
 
 use super::output::{inert, to_json};
+use super::{args::Cli, run};
 use crate::wire::Failure;
 use crate::{Error, ErrorClass};
 
@@ -83,7 +85,13 @@ pub(super) fn usage(error: &clap::Error) -> ExitCode {
         Cow::Owned(redacted) => _ = write!(io::stderr(), "{}", inert(&redacted)),
         Cow::Borrowed(_) => _ = error.print(),
     }
-    ExitCode::from(error.exit_code() as u8)
+    // Under `run`, the usual status could be taken for the command's own.
+    let parsed = Cli::command().ignore_errors(true).try_get_matches();
+    match error.exit_code() {
+        0 => ExitCode::SUCCESS,
+        _ if parsed.is_ok_and(|it| it.subcommand_name() == Some("run")) => run::FAILED.into(),
+        _ => 2.into(),
+    }
 }
 
 /// Errors quote their input, and a secret may have been typed where a name belongs.

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::args::{FileCommand, Globals, Jump};
+use super::args::{FileCommand, Jump};
+use super::globals::Globals;
 use super::{Done, Output, exit::note};
 use crate::{Claim, Error, Options, PublicKey, Result, Signer, Store, limits};
 
@@ -15,17 +16,21 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
     match command {
         FileCommand::Init { public_key: files } => {
             let keys = files.iter().map(|file| public_key(file)).collect::<Result<Vec<_>>>()?;
-            let options =
-                if keys.is_empty() { Options::new() } else { Options::new().signed(keys) };
-            let store = options.create(globals.store()?)?;
+            let options = match (keys.is_empty(), globals.etcd()?) {
+                (true, None) => Options::new(),
+                (true, Some(etcd)) => Options::new().authority(etcd),
+                (false, None) => Options::new().signed(keys),
+                _ => return Err(Error::invalid("give --public-key or --etcd, not both").into()),
+            };
+            let store = options.create(globals.directory()?)?;
             if out.as_json { finish(&store, out) } else { Ok(store.close()?) }
         }
         FileCommand::Restore { src, jump } => {
-            finish(&jump.options().restore(src, globals.store()?)?, out)
+            finish(&jump.options().restore(src, globals.directory()?)?, out)
         }
-        FileCommand::Verify => out.record(&globals.options().verify(globals.store()?)?),
+        FileCommand::Verify => out.record(&globals.options().verify(globals.directory()?)?),
         FileCommand::Salvage { dest, jump } => {
-            let (store, salvage) = jump.options().salvage(globals.store()?, dest)?;
+            let (store, salvage) = jump.options().salvage(globals.directory()?, dest)?;
             salvage.damage.iter().for_each(|damage| note(&damage.to_string()));
             for loss in &salvage.losses {
                 let (kind, words): (&str, _) = (loss.into(), format!("may be missing: {loss}"));
@@ -68,7 +73,7 @@ fn keygen(file: &Path) -> Result<()> {
     })
 }
 
-pub(super) fn write_new(path: &Path, text: &str, mode: u32) -> Result<()> {
+fn write_new(path: &Path, text: &str, mode: u32) -> Result<()> {
     let file = File::options().write(true).create_new(true).mode(mode).open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
         .map_err(Error::io(path))

@@ -8,7 +8,10 @@ mod crashtest;
 mod demo;
 mod exit;
 mod files;
+mod globals;
 mod output;
+mod run;
+mod serve;
 mod target;
 
 use std::process::ExitCode;
@@ -29,6 +32,9 @@ pub fn main() -> ExitCode {
     let done = match command {
         Command::Store(command) => commands::run(command, &globals, &mut out),
         Command::Files(command) => files::run(command, &globals, &mut out),
+        Command::Backup { dest } => commands::backup(&dest, &globals, &mut out),
+        Command::Serve(serve) => serve.run(&globals, &mut out),
+        Command::Run(run) => return run.run(&globals),
         Command::Demo(demo) => demo.run(&mut out),
         Command::Bench(bench) => bench.run(&mut out),
         Command::Crashtest(crashtest) => crashtest.run(&mut out),

@@ -1,31 +1,45 @@
-//! Where requests go.
+//! Where requests go: a directory that this process opens, or a server.
 
-use super::args::Globals;
+use std::path::Path;
+
+use futures_lite::future::block_on;
+
+use super::globals::{Globals, Place};
+use crate::client::Client;
 use crate::wire::{self, Reply, Request};
-use crate::{Result, Scheme, Store};
+use crate::{Backup, Result, Store};
 
-pub(super) struct Target(Store);
+pub(super) enum Target {
+    Directory(Store),
+    Server(Client),
+}
 
 impl Target {
     pub(super) fn open(globals: &Globals) -> Result<Self> {
-        let path = globals.store()?;
-        let options = match Store::scheme_at(path)? {
-            Scheme::Local => globals.options(),
-            Scheme::Signed => globals.options().signed([]),
-            Scheme::Outside(_) => globals.options().administrative(),
-        };
-        options.open(path).map(Self)
+        match globals.place()? {
+            Place::Directory(path) => globals.options_for(path)?.open(path).map(Self::Directory),
+            Place::Server(url) => globals.connect(url).map(Self::Server),
+        }
     }
 
     pub(super) fn execute(&self, request: Request) -> Result<Reply> {
-        wire::execute(&self.0, request)
+        match self {
+            Self::Directory(store) => block_on(wire::execute(store, request)),
+            Self::Server(client) => client.execute(request),
+        }
     }
 
-    pub(super) fn is_directory(&self) -> bool {
-        true
+    pub(super) fn backup(&self, to: &Path) -> Result<Backup> {
+        match self {
+            Self::Directory(store) => store.backup(to),
+            Self::Server(client) => client.backup(to),
+        }
     }
 
     pub(super) fn close(self) -> Result<()> {
-        self.0.close()
+        match self {
+            Self::Directory(store) => store.close(),
+            Self::Server(_) => Ok(()),
+        }
     }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use quick_cache::UnitWeighter;
 use quick_cache::unsync::Cache;
 
 use super::overlay::Overlay;
@@ -23,7 +25,7 @@ pub(super) struct Decider {
 struct Latest {
     overlay: Overlay,
     /// Only a cache: each fence in it is also in the overlay or the tables.
-    fences: Cache<Scope, Arc<Fence>>,
+    fences: Cache<Scope, Arc<Fence>, UnitWeighter, RandomState>,
     /// Kept nowhere else, so an entry stays at least until its lease is over.
     leases: HashMap<Scope, Lease>,
 }
@@ -35,8 +37,10 @@ struct Lease {
 
 impl Decider {
     pub(super) fn new(tables: Arc<dyn Tables>, last: Position, cached_fences: usize) -> Self {
-        let (overlay, fences) = (Overlay::new(tables), Cache::new(cached_fences));
-        let state = Latest { overlay, fences, leases: HashMap::default() };
+        let (hasher, lifecycle) = Default::default();
+        let fences =
+            Cache::with(cached_fences, cached_fences as u64, UnitWeighter, hasher, lifecycle);
+        let state = Latest { overlay: Overlay::new(tables), fences, leases: HashMap::default() };
         Self { state, draft: Draft::default(), last }
     }
 

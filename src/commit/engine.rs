@@ -101,6 +101,12 @@ impl Engine {
         self.conveyor.stages.watches.watch(scope)
     }
 
+    /// Completes when the store halts or closes, and says which.
+    pub(crate) async fn stopped(&self) -> Error {
+        self.conveyor.stages.end.fired().await;
+        self.running().err().unwrap_or(Error::Closed)
+    }
+
     /// The counters, and the WAL's size.
     pub(crate) fn figures(&self) -> (Counters, u64) {
         self.conveyor.stages.figures()

@@ -8,7 +8,7 @@ use super::applier::Logged;
 use super::conveyor::Stages;
 use super::logger::Logger;
 use super::queue::{Group, Ticket};
-use super::watch::Watches;
+use super::watch::{Watch, Watches};
 use super::{Config, Counters, Job};
 use crate::tables::Tables;
 use crate::wal::Wal;
@@ -20,6 +20,8 @@ pub(super) struct CommitPath {
     logger: Mutex<Option<Logger>>,
     tables: Arc<dyn Tables>,
     pub(super) watches: Watches,
+    /// Fires when the store halts or closes.
+    pub(super) end: Watch,
     applied: AtomicU64,
     answered: AtomicU64,
     /// The counters, and the WAL's size.
@@ -37,6 +39,7 @@ impl CommitPath {
             logger: Mutex::new(Some(Logger::new(wal, tables.clone(), config))),
             tables,
             watches: Watches::new(),
+            end: Watch::default(),
             answered: 0.into(),
             halt: OnceLock::new(),
         }
@@ -65,7 +68,12 @@ impl CommitPath {
     /// Lets go of the WAL's files and the caches.
     pub(super) fn retire(&self) {
         unpoisoned(self.logger.lock()).take();
+        self.tell_of_the_end();
+    }
+
+    fn tell_of_the_end(&self) {
         self.watches.fire_all();
+        self.end.fire();
     }
 
     fn with_logger<T>(&self, work: impl FnOnce(&mut Logger) -> Result<T>) -> Result<T> {
@@ -86,7 +94,7 @@ impl CommitPath {
         };
         tracing::error!("halting: {cause}");
         let cause = self.halt.get_or_init(|| cause).clone();
-        self.watches.fire_all();
+        self.tell_of_the_end();
         Err(Error::Halted { cause })
     }
 

@@ -42,11 +42,9 @@ impl Watch {
         self.has_fired()
     }
 
-    fn fire(watch: &Weak<Self>) {
-        if let Some(watch) = watch.upgrade() {
-            watch.fired.store(true, SeqCst);
-            super::sync::wake(|| _ = watch.event.notify(usize::MAX));
-        }
+    pub(super) fn fire(&self) {
+        self.fired.store(true, SeqCst);
+        super::sync::wake(|| _ = self.event.notify(usize::MAX));
     }
 }
 
@@ -73,11 +71,12 @@ impl Watches {
 
     pub(super) fn fire(&self, scope: &Scope) {
         let watch = unpoisoned(self.0.lock()).as_mut().and_then(|watches| watches.remove(scope));
-        watch.iter().for_each(Watch::fire);
+        watch.iter().filter_map(Weak::upgrade).for_each(|watch| watch.fire());
     }
 
     pub(super) fn fire_all(&self) {
         let watches = unpoisoned(self.0.lock()).take();
-        watches.iter().flat_map(HashMap::values).for_each(Watch::fire);
+        let held = watches.iter().flat_map(HashMap::values).filter_map(Weak::upgrade);
+        held.for_each(|watch| watch.fire());
     }
 }

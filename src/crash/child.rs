@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::client::{Clients, Subject};
-use super::history::Event;
+use super::client::Clients;
+use super::history::{Event, Survey};
 use super::round::{Judged, Round, Trouble};
 use super::workload::Mood;
 use crate::{Error, Result};
@@ -35,7 +35,7 @@ pub(crate) fn serve_as_child(seed: u64, store: &Path) -> Result<()> {
     let opened =
         if history.is_empty() { options.open_or_create(store) } else { options.open(store) };
     let worked = opened.and_then(|store| {
-        clients.record(Event::Found(store.survey()?));
+        clients.record(Event::Found(Survey::of(&store)?));
         clients.run_all(&store, usize::MAX, &mut Rng::with_seed(seed ^ history.len() as u64))
     });
     worked.or_else(|error| {

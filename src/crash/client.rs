@@ -10,13 +10,12 @@ use super::history::{Answer, Call, CallNumber, Edit, Ending, Event, LAST, Op, Su
 use super::workload::{Mood, Workload};
 use crate::commit::Haste;
 use crate::words::unpoisoned;
-use crate::{Batch, Change, Position, Result, Store, Takeover, Token, Versioned};
+use crate::{Batch, Change, Claim, Entry, Position, Result, Store, Takeover, Token, Versioned};
 
 /// A store under test, near or far.
 pub(super) trait Subject: Sync {
     /// Starts a call. With [`Haste::Waits`] it may also finish it.
     fn send(&self, call: &Call, haste: Haste) -> Boxed<Result<Answer>>;
-    fn survey(&self) -> Result<Survey>;
     /// Lets a store without threads take one step.
     fn nudge(&self) {}
 }
@@ -42,6 +41,11 @@ impl<'a> Clients<'a> {
         let sent = history.iter().filter(|event| matches!(event, Event::Sent(_))).count();
         let shared = Shared { workload: Workload::new(seed, history), sent, record };
         Self { mood: Mood::new(seed), shared: Mutex::new(shared) }
+    }
+
+    pub(super) fn without_drops(mut self) -> Self {
+        unpoisoned(self.shared.get_mut()).workload.drops = false;
+        self
     }
 
     pub(super) fn record(&self, event: Event) {
@@ -109,11 +113,7 @@ impl Subject for Store {
     fn send(&self, call: &Call, haste: Haste) -> Boxed<Result<Answer>> {
         let pending = match call {
             Call::TakeOver { claim, seen } => {
-                let takeover =
-                    Takeover::claim(claim).with_batch(batch(Op::named(claim.holder()), None));
-                let pending = self.submit_takeover(seen.iter().fold(takeover, |takeover, seen| {
-                    takeover.if_unmoved(seen.incarnation(), seen.generation())
-                }));
+                let pending = self.submit_takeover(takeover(claim, seen.as_ref()));
                 return async {
                     pending.await.map(|it| Answer::Owned(it.token().clone(), it.receipt()))
                 }
@@ -129,34 +129,31 @@ impl Subject for Store {
         async { pending.await.map(Answer::Committed) }.boxed()
     }
 
-    fn survey(&self) -> Result<Survey> {
-        let mut survey = Survey { position: self.position(), scopes: Default::default() };
-        for info in self.scopes()? {
-            let info = info?;
-            survey.add(self.view(&info.scope)?.range(..)?, info)?;
-        }
-        Ok(survey)
-    }
-
     fn nudge(&self) {
         self.step();
     }
 }
 
 impl Survey {
-    pub(super) fn add(
-        &mut self,
-        entries: impl Iterator<Item = Result<crate::Entry>>,
-        info: crate::ScopeInfo,
-    ) -> Result<()> {
-        let summary = |entry: crate::Entry| {
+    pub(super) fn of(store: &Store) -> Result<Self> {
+        let summary = |entry: Entry| {
             let key = String::from_utf8_lossy(entry.key()).into();
             (key, (crc32fast::hash(entry.value()), entry.version()))
         };
-        let contents = entries.map(|entry| entry.map(summary)).collect::<Result<_>>()?;
-        self.scopes.insert(info.scope.clone(), (info, contents));
-        Ok(())
+        let mut survey = Self { position: store.position(), scopes: Default::default() };
+        for info in store.scopes()? {
+            let info = info?;
+            let entries = store.view(&info.scope)?.range(..)?;
+            let contents = entries.map(|entry| entry.map(summary)).collect::<Result<_>>()?;
+            survey.scopes.insert(info.scope.clone(), (info, contents));
+        }
+        Ok(survey)
     }
+}
+
+pub(super) fn takeover(claim: &Claim, seen: Option<&Token>) -> Takeover {
+    let takeover = Takeover::claim(claim).with_batch(batch(Op::named(claim.holder()), None));
+    seen.iter().fold(takeover, |it, seen| it.if_unmoved(seen.incarnation(), seen.generation()))
 }
 
 pub(super) fn batch(op: Op, since: Option<Position>) -> Batch {

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 
 use super::checker::require;
-use super::client::Subject;
 use super::history::{Event, Survey};
 use super::kill::Killer;
 use super::round::{Judged, Round, Trouble, unprovoked};
@@ -44,7 +43,7 @@ pub(super) fn round(round: &mut Round) -> Judged {
         }
     }
     let killed = Files::read(&store)?;
-    let survey = options.open(&store).and_then(|it| it.survey()).map_err(unprovoked)?;
+    let survey = options.open(&store).and_then(|it| Survey::of(&it)).map_err(unprovoked)?;
     round.conclude()?;
 
     for (whole, killed) in [(killed, true), (Files::read(&store)?, false)] {
@@ -96,7 +95,7 @@ impl Patient {
             Harm::FlipBit => (mood.clients * mood.window) as u64,
             _ => u64::MAX,
         };
-        match opened.and_then(|store| store.survey()) {
+        match opened.and_then(|store| Survey::of(&store)) {
             Ok(survey) => {
                 round.history.extend([Event::TailDamaged(allowance), Event::Found(survey)]);
                 round.judge()?;
@@ -119,7 +118,7 @@ impl Patient {
 
     /// Whatever a salvaged store lacks or has wrong must be among the losses that it owned up to.
     fn check_salvage(&self, store: &Store, losses: &[Loss], tail_damaged: bool) -> Judged {
-        let found = store.survey().map_err(unprovoked)?;
+        let found = Survey::of(&store).map_err(unprovoked)?;
         let vague = |loss: &Loss| matches!(loss, Loss::Commits { .. } | Loss::Anything);
         if tail_damaged || losses.iter().any(vague) {
             return Ok(());

@@ -7,8 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::child::Child;
-use super::client::Subject;
-use super::history::Event;
+use super::history::{Event, Survey};
 use super::round::{Judged, Round, unprovoked};
 use super::workload::Mood;
 
@@ -60,7 +59,7 @@ pub(super) fn last_look(round: &mut Round, store: &Path) -> Judged {
     }
     let options = Mood::new(round.seed).options();
     let opened = options.verify(store).and_then(|_| options.open(store));
-    let survey = opened.and_then(|store| store.survey()).map_err(unprovoked)?;
+    let survey = opened.and_then(|store| Survey::of(&store)).map_err(unprovoked)?;
     round.history.push(Event::Found(survey));
     round.conclude()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::history::{Answer, Call, Event};
-use super::{checker, damage, kill, power, sim};
+use super::{checker, damage, kill, power, serve, sim};
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -22,6 +22,8 @@ pub(crate) enum Mode {
     Full,
     /// Each file of a store flipped, zeroed, cut short, deleted or replaced by an older copy
     Damage,
+    /// A real server that is ended with SIGKILL, behind a proxy that delays requests and loses answers
+    Serve,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -84,6 +86,7 @@ impl<'a> Round<'a> {
             Mode::Power => power::cuts(self),
             Mode::Full => power::full_disk(self),
             Mode::Damage => damage::round(self),
+            Mode::Serve => serve::round(self),
         }
     }
 

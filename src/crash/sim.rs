@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use super::client::{Clients, Subject};
-use super::history::Event;
+use super::client::Clients;
+use super::history::{Event, Survey};
 use super::round::{Judged, Round, Trouble, unprovoked};
 use super::workload::Mood;
 use crate::testing::{Fault, Machine};
@@ -68,7 +68,7 @@ fn life(
             false => options.open("/data/store")?,
         };
         opened = true;
-        clients.record(Event::Found(store.survey()?));
+        clients.record(Event::Found(Survey::of(&store)?));
         let worked = clients.run_one(&store, calls, &mut Rng::with_seed(round.seed));
         worked.and(store.close())
     };

@@ -20,7 +20,7 @@ pub(super) struct Mood {
     scopes: u8,
     /// Of 1,000 calls, about how many change a fence.
     churn: u16,
-    wal_limit: u64,
+    pub(super) wal_limit: u64,
     tight: bool,
 }
 
@@ -46,6 +46,7 @@ impl Mood {
 
 pub(super) struct Workload {
     mood: Mood,
+    pub(super) drops: bool,
     rng: Rng,
     /// The latest last. Most are dead, and get used all the same.
     tokens: VecDeque<Token>,
@@ -64,6 +65,7 @@ impl Workload {
         let mut workload = Self {
             mood: Mood::new(seed),
             rng: Rng::with_seed(seed ^ (history.len() as u64).rotate_left(32)),
+            drops: true,
             tokens: VecDeque::new(),
             claimed: BTreeSet::new(),
             retries: VecDeque::new(),
@@ -154,7 +156,7 @@ impl Workload {
             0 => Ending::Release,
             1 => Ending::Revoke,
             2 => Ending::Reincarnate,
-            3 => Ending::Drop,
+            3 if self.drops => Ending::Drop,
             kind => return self.take_over(token.scope(), (kind < 8).then(|| token.clone())),
         };
         Ok(Call::End { token, how })

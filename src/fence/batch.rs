@@ -6,7 +6,8 @@ use std::fmt;
 use serde_bytes::ByteBuf;
 
 use super::limits::{self, at_most, check_key, check_name, check_value};
-use super::{Condition, Digest, KeyRange, Mutations, Protection, codec, effect, sequence::Step};
+use super::sequence::Step;
+use super::{Condition, Delivery, Digest, KeyRange, Mutations, Protection, codec, effect};
 use crate::words::Mutation;
 use crate::{Error, Position, Result};
 
@@ -40,12 +41,13 @@ pub struct Batch {
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(super) struct Extras {
-    pub(super) op_id: Option<String>,
-    pub(super) since: Option<Position>,
-    pub(super) conditions: Vec<(ByteBuf, Condition)>,
-    pub(super) steps: BTreeMap<String, Step>,
-    pub(super) effects: BTreeMap<String, effect::Entry>,
+pub(crate) struct Extras {
+    pub(crate) op_id: Option<String>,
+    pub(crate) since: Option<Position>,
+    pub(crate) conditions: Vec<(ByteBuf, Condition)>,
+    pub(crate) steps: BTreeMap<String, Step>,
+    pub(crate) effects: BTreeMap<String, effect::Entry>,
+    pub(super) delivery: Option<Delivery>,
     fingerprint: Option<Digest>,
 }
 
@@ -169,6 +171,15 @@ impl Batch {
         self.items == 0 && self.flaw.is_none()
     }
 
+    #[cfg(feature = "json")]
+    pub(crate) fn delivery(&mut self, delivery: Delivery) -> &mut Self {
+        self.add(|batch| {
+            check_name(&delivery.id, "a delivery's id")?;
+            batch.extras().delivery = Some(delivery);
+            Ok(())
+        })
+    }
+
     fn journal(
         &mut self,
         key: String,
@@ -267,20 +278,20 @@ pub(crate) struct SealedBatch {
 
 impl SealedBatch {
     /// As a range delete's end: the end of the scope. No range that holds a key ends here.
-    pub(super) const NO_END: &[u8] = b"";
+    pub(crate) const NO_END: &[u8] = b"";
     const ITEM_WEIGHT: usize = 32;
     /// Heavy, so that one group holds about a thousand at most.
     pub(super) const RANGE_DELETE_WEIGHT: usize = limits::BATCH_BYTES / limits::BATCH_RANGE_DELETES;
 
-    pub(super) fn operations(&self) -> impl Iterator<Item = Result<Mutation<'_>>> {
+    pub(crate) fn operations(&self) -> impl Iterator<Item = Result<Mutation<'_>>> {
         self.batch.operations.iter()
     }
 
-    pub(super) fn extras(&self) -> Option<&Extras> {
+    pub(crate) fn extras(&self) -> Option<&Extras> {
         self.batch.extras.as_deref()
     }
 
-    /// A hash of what the batch does and requires, without its operation id and `since`.
+    /// A hash of what the batch does and requires, without the names of its attempts.
     pub(super) fn fingerprint(&self) -> Digest {
         let known = self.extras().and_then(|extras| extras.fingerprint);
         known.unwrap_or_else(|| self.batch.fingerprint())

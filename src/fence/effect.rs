@@ -85,7 +85,7 @@ pub enum EffectState {
 
 /// A batch's wish for one effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(super) enum Entry {
+pub(crate) enum Entry {
     Begin(Protection, ByteBuf),
     Resolve(ByteBuf),
 }

@@ -21,6 +21,7 @@ pub(crate) enum Area {
     History = 3,
     UnresolvedEffects = 4,
     ResolvedEffects = 5,
+    Deliveries = 6,
     // In the store's own space:
     Fences = 0x80,
     Settings = 0x81,

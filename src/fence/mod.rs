@@ -7,8 +7,9 @@ mod batch;
 mod claim;
 pub(crate) mod codec;
 mod condition;
+mod delivery;
 mod draft;
-mod effect;
+pub(crate) mod effect;
 mod history;
 pub(crate) mod keys;
 mod ledger;
@@ -35,6 +36,7 @@ pub use token::Token;
 
 pub(crate) use batch::SealedBatch;
 pub(crate) use claim::{Digest, Scope, Secret};
+pub(crate) use delivery::Delivery;
 pub(crate) use draft::{Draft, Mutations, decode_record, unstamp};
 pub(crate) use record::{Fence, Life, Settings};
 pub(crate) use request::{

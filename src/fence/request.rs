@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Claim, Credential, Fence, Life, Receipt, Scope, SealedBatch};
 use crate::{Generation, Incarnation, Position};
 
@@ -28,7 +30,8 @@ pub(crate) enum Request {
     RemoveKey(Box<KeyBytes>),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Verb {
     Revoke,
     Reincarnate,
@@ -36,10 +39,11 @@ pub(crate) enum Verb {
 }
 
 /// A fence as the sender last saw it. The request is refused if it has moved since.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Seen {
     pub(crate) incarnation: Incarnation,
-    pub(crate) mark: Generation,
+    pub(crate) generation: Generation,
 }
 
 #[derive(Clone)]

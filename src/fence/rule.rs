@@ -12,6 +12,7 @@
 
 use std::sync::Arc;
 
+use super::delivery::Tracked;
 use super::record::Holding;
 use super::{
     ChangeKind, Consequence, Context, Credential, Decision, Draft, Fence, Install, Proof, Receipt,
@@ -67,11 +68,17 @@ fn write(
 ) -> Result<Decision> {
     let fence = fence_of(&token.scope, token.incarnation, state, cx)?;
     let admitted = admit(token, &fence).map(drop);
-    let (receipt, consequence) = match receipt::earlier(token, &admitted, batch, &fence, state)? {
+    let delivery = Tracked::find(batch, fence.space, state)?;
+    let earlier = match delivery.as_ref().and_then(|it| it.settled(fence.mark)) {
+        Some(first) => receipt::Earlier::Committed(first),
+        None => receipt::earlier(token, &admitted, batch, &fence, state)?,
+    };
+    let (receipt, consequence) = match earlier {
         receipt::Earlier::Committed(first) => (first, Consequence::Nothing),
         receipt::Earlier::Not(ledger) => {
             admitted?;
             write::draft(token, batch, ledger, &fence, state, cx, draft)?;
+            delivery.map(|it| it.record(fence.mark, draft)).transpose()?;
             (Receipt::new(draft.position(), fence.mark), Consequence::Write)
         }
     };
@@ -117,6 +124,9 @@ fn install(
         }
     };
 
+    let delivery = Tracked::find(batch, old.space, state)?;
+    let delivered = delivery.as_ref().and_then(|it| it.settled(old.mark));
+
     // A retry of the current install uses no generation, and needs no authority.
     let retried = token_for(old.mark);
     if holding_of(&retried, &old).is_ok() {
@@ -124,7 +134,11 @@ fn install(
         if holding.batch != batch.fingerprint() {
             return Err(Error::conflict("this claim was installed with another batch"));
         }
-        return Ok(renew(&old, holding));
+        let renewed = renew(&old, holding);
+        return Ok(Decision { receipt: delivered.unwrap_or(renewed.receipt), ..renewed });
+    }
+    if let Some(first) = delivered {
+        return Err(stale(scope, first.generation, &old));
     }
 
     if let Some(seen) = request.seen {
@@ -147,6 +161,7 @@ fn install(
     if let receipt::Earlier::Not(ledger) = receipt::earlier(&token, &Ok(()), batch, &new, state)? {
         write::draft(&token, batch, ledger, &new, state, cx, draft)?;
     }
+    delivery.map(|it| it.record(new.mark, draft)).transpose()?;
     Ok(lives::change(ChangeKind::Install, scope, new, cx, draft))
 }
 
@@ -208,7 +223,8 @@ fn fence_of(
 /// The scope's fence, if it is still as the sender saw it.
 fn unmoved(scope: &Scope, seen: Seen, state: &mut impl State, cx: &Context) -> Result<Arc<Fence>> {
     let fence = fence_of(scope, seen.incarnation, state, cx)?;
-    if fence.mark == seen.mark { Ok(fence) } else { Err(not_the_mark(scope, seen.mark, &fence)) }
+    let Seen { generation, .. } = seen;
+    if fence.mark == generation { Ok(fence) } else { Err(not_the_mark(scope, generation, &fence)) }
 }
 
 fn renew(fence: &Fence, holding: &Holding) -> Decision {

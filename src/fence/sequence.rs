@@ -9,9 +9,9 @@ use crate::{Error, Position, Result};
 
 /// A batch's wish to move a stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(super) struct Step {
-    pub(super) from: u64,
-    pub(super) to: u64,
+pub(crate) struct Step {
+    pub(crate) from: u64,
+    pub(crate) to: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,16 +1,17 @@
 //! A backup: one file of every row at one position, in checksummed chunks.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::chunks::{CHUNK_BYTES, Chunks};
+use super::chunks::{Appender, CHUNK_BYTES, Chunks};
 use super::directory::{BACKUP, Directory, Labour};
 use super::identity::Identity;
 use crate::commit::applied_link;
 use crate::fence::{Mutations, keys};
-use crate::tables::Direction;
+use crate::tables::{Direction, Snapshot};
 use crate::wal::{Disk, Link};
 use crate::words::Mutation;
 use crate::{Error, Options, Position, Result, Store, StoreId};
@@ -47,12 +48,17 @@ impl Store {
     /// ```
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<Backup> {
         let snapshot = self.0.tables.snapshot()?;
-        let applied = applied_link(snapshot.get(&keys::applied())?)?;
-        let disk = &self.0.options.parts.disk;
-        let directory = Directory::make(disk, to.as_ref())?;
-        let path = directory.begin(Labour::Backup)?;
+        into_directory(&self.0.options.parts.disk, to.as_ref(), |out| self.copy(&*snapshot, out))
+    }
 
-        let mut out = Chunks::new(disk.open(&path).map_err(Error::io(&path))?, &path);
+    /// Writes what a backup's one file holds.
+    #[cfg(feature = "server")]
+    pub(crate) fn stream_backup(&self, to: impl Write) -> Result<Backup> {
+        self.copy(&*self.0.tables.snapshot()?, Chunks::new(to, BACKUP.as_ref()))
+    }
+
+    fn copy(&self, snapshot: &dyn Snapshot, mut out: Chunks<impl Write>) -> Result<Backup> {
+        let applied = applied_link(snapshot.get(&keys::applied())?)?;
         out.write(&self.0.identity.encode())?;
         out.write(&applied.to_bytes())?;
         let mut rows = Mutations::default();
@@ -64,9 +70,7 @@ impl Store {
             rows.push(Mutation::Put { key: row.key(), value: row.value() });
         }
         out.write(rows.as_bytes())?;
-        let bytes = out.finish()?;
-        directory.finish(&path, BACKUP)?;
-        Ok(Backup { store: self.id(), position: applied.position, bytes })
+        Ok(Backup { store: self.id(), position: applied.position, bytes: out.finish()? })
     }
 
     /// [`Options::restore`] with the defaults.
@@ -83,7 +87,7 @@ impl Options {
     /// [jump](Options::jump) ahead.
     pub fn restore(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Store> {
         let backup = BackupFile::open(&*self.parts.disk, from.as_ref())?;
-        let (scheme, last) = (backup.identity.scheme.clone(), backup.position);
+        let (scheme, last) = (backup.identity.scheme.clone(), backup.last.position);
         self.check_scheme(&scheme)?;
         let start = self.start_after(last)?;
         self.cradle(to.as_ref())?
@@ -91,10 +95,39 @@ impl Options {
     }
 }
 
+#[cfg(feature = "client")]
+impl Backup {
+    /// Saves what [`Store::stream_backup`] wrote, and checks it on the way.
+    pub(crate) fn receive(stream: Box<dyn Read>, source: &Path, to: &Path) -> Result<Self> {
+        into_directory(&Options::new().parts.disk, to, |mut out| {
+            let BackupFile { identity, last, mut chunks } = BackupFile::read(stream, source)?;
+            out.write(&identity.encode())?;
+            out.write(&last.to_bytes())?;
+            while let Some(rows) = Some(chunks.read()?).filter(|rows| !rows.is_empty()) {
+                out.write(&rows)?;
+            }
+            Ok(Self { store: identity.id, position: last.position, bytes: out.finish()? })
+        })
+    }
+}
+
+/// The directory counts as a backup only once `fill` has succeeded.
+fn into_directory(
+    disk: &Arc<dyn Disk>,
+    to: &Path,
+    fill: impl FnOnce(Chunks<Appender>) -> Result<Backup>,
+) -> Result<Backup> {
+    let directory = Directory::make(disk, to)?;
+    let path = directory.begin(Labour::Backup)?;
+    let file = disk.open(&path).map_err(Error::io(&path))?;
+    let backup = fill(Chunks::new(Appender(file, 0), &path))?;
+    directory.finish(&path, BACKUP).map(|()| backup)
+}
+
 /// A backup that is being read.
 pub(super) struct BackupFile {
     pub(super) identity: Identity,
-    pub(super) position: Position,
+    pub(super) last: Link,
     chunks: Chunks<Box<dyn Read>>,
 }
 
@@ -108,11 +141,15 @@ impl BackupFile {
             }
             _ => Error::io(&path)(error),
         })?;
-        let mut chunks = Chunks::new(file, &path);
-        let identity = Identity::decode(&chunks.read()?, &path)?;
+        Self::read(file, &path)
+    }
+
+    fn read(file: Box<dyn Read>, path: &Path) -> Result<Self> {
+        let mut chunks = Chunks::new(file, path);
+        let identity = Identity::decode(&chunks.read()?, path)?;
         let last =
             Link::from_bytes(&chunks.read()?).ok_or_else(|| chunks.damaged("has no position"))?;
-        Ok(Self { identity, position: last.position, chunks })
+        Ok(Self { identity, last, chunks })
     }
 
     pub(super) fn each_row(

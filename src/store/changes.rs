@@ -1,6 +1,5 @@
 //! Fence changes that make no owner.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::commit::Haste;
@@ -25,18 +24,29 @@ use crate::{
 /// assert!(owner.put("invoice/7", "late").is_err());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Change(Result<Request>);
+pub struct Change(pub(crate) Wish);
+
+/// Its names are checked when it is submitted.
+#[derive(Clone, Debug)]
+pub(crate) enum Wish {
+    Create(String),
+    Release(Token),
+    Operate(Verb, String, Seen),
+    AddKey(PublicKey),
+    RemoveKey(PublicKey),
+}
 
 impl Change {
     /// Makes a scope with no owner. If it exists, the receipt is a repeat.
     pub fn create(scope: &str) -> Self {
-        Self(Scope::new(scope).map(Request::Create))
+        Self(Wish::Create(scope.into()))
     }
 
     /// Ends the token's generation for good, and frees the scope. Doing it again is a repeat.
     pub fn release(token: &Token) -> Self {
-        Self(Ok(Request::Release(Arc::new(token.credential()))))
+        Self(Wish::Release(token.clone()))
     }
 
     /// Ends the current generation for good, without its token.
@@ -65,36 +75,33 @@ impl Change {
 
     /// Makes a signed store accept this key's grants as well.
     pub fn add_key(key: PublicKey) -> Self {
-        Self(Ok(Request::AddKey(Box::new(key.0))))
+        Self(Wish::AddKey(key))
     }
 
     /// Makes a signed store refuse this key's grants. Those already installed stay.
     pub fn remove_key(key: PublicKey) -> Self {
-        Self(Ok(Request::RemoveKey(Box::new(key.0))))
+        Self(Wish::RemoveKey(key))
     }
 
-    fn operate(verb: Verb, scope: &str, incarnation: Incarnation, mark: Generation) -> Self {
-        let seen = Box::new(Seen { incarnation, mark });
-        Self(Scope::new(scope).map(|scope| Request::Operate(verb, scope, seen)))
+    fn operate(verb: Verb, scope: &str, incarnation: Incarnation, generation: Generation) -> Self {
+        Self(Wish::Operate(verb, scope.into(), Seen { incarnation, generation }))
     }
 
     fn for_store(self, store: &Store) -> Result<Request> {
-        match (self.0?, &store.0.identity.scheme) {
-            (Request::AddKey(_) | Request::RemoveKey(_), scheme) if *scheme != Scheme::Signed => {
-                Err(Error::WrongScheme {
-                    recorded: scheme.to_string(),
-                    requested: Scheme::Signed.to_string(),
-                })
+        let scheme = &store.0.identity.scheme;
+        Ok(match self.0 {
+            Wish::Create(scope) => Request::Create(Scope::new(&scope)?),
+            Wish::Release(token) => Request::Release(Arc::new(token.credential())),
+            Wish::Operate(verb, scope, seen) => {
+                Request::Operate(verb, Scope::new(&scope)?, Box::new(seen))
             }
-            (request, _) => Ok(request),
-        }
-    }
-}
-
-impl fmt::Debug for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scope = self.0.as_ref().ok().and_then(Request::scope).map(Scope::as_str);
-        f.debug_struct("Change").field("scope", &scope).finish_non_exhaustive()
+            _ if *scheme != Scheme::Signed => {
+                let (recorded, requested) = (scheme.to_string(), Scheme::Signed.to_string());
+                return Err(Error::WrongScheme { recorded, requested });
+            }
+            Wish::AddKey(key) => Request::AddKey(Box::new(key.0)),
+            Wish::RemoveKey(key) => Request::RemoveKey(Box::new(key.0)),
+        })
     }
 }
 

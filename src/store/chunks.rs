@@ -1,7 +1,7 @@
 //! A backup file's framing. Each chunk is its length, its bytes, and a checksum of all the chunks
 //! so far. The last is empty.
 
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::wal::DiskFile;
@@ -37,22 +37,21 @@ impl<F> Chunks<F> {
     }
 }
 
-impl Chunks<Box<dyn DiskFile>> {
+impl<W: Write> Chunks<W> {
     pub(super) fn write(&mut self, chunk: &[u8]) -> Result<()> {
-        let (offset, length) = (self.bytes, (chunk.len() as u32).to_le_bytes());
+        let length = (chunk.len() as u32).to_le_bytes();
         let checksum = self.account_for(length, chunk);
-        let framed = [&length, chunk, &checksum].concat();
-        self.file.write_at(offset, &framed).map_err(Error::io(&self.path))
+        self.file.write_all(&[&length, chunk, &checksum].concat()).map_err(Error::io(&self.path))
     }
 
-    /// Ends the file, syncs it, and returns its size.
+    /// Ends the file, flushes it, and returns its size.
     pub(super) fn finish(mut self) -> Result<u64> {
         self.write(b"")?;
-        self.file.sync().map(|()| self.bytes).map_err(Error::io(&self.path))
+        self.file.flush().map(|()| self.bytes).map_err(Error::io(&self.path))
     }
 }
 
-impl Chunks<Box<dyn Read>> {
+impl<R: Read> Chunks<R> {
     pub(super) fn read(&mut self) -> Result<Vec<u8>> {
         let (mut length, mut checksum) = ([0; 4], [0; 4]);
         self.fill(&mut length)?;
@@ -74,5 +73,20 @@ impl Chunks<Box<dyn Read>> {
             ErrorKind::UnexpectedEof => self.damaged("is cut short"),
             _ => Error::io(&self.path)(error),
         })
+    }
+}
+
+/// A new file, and how much of it is written. Flushing syncs it.
+pub(super) struct Appender(pub(super) Box<dyn DiskFile>, pub(super) u64);
+
+impl Write for Appender {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write_at(self.1, bytes)?;
+        self.1 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.sync()
     }
 }

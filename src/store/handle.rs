@@ -14,7 +14,7 @@ use crate::fence::Request;
 use crate::tables::Tables;
 use crate::wal::OsDisk;
 use crate::words::unpoisoned;
-use crate::{Counters, Options, Pending, Position, Result, Scheme, StoreId};
+use crate::{Counters, Error, Options, Pending, Position, Result, Scheme, StoreId};
 
 /// An open store. Clones are cheap and share it.
 ///
@@ -115,6 +115,11 @@ impl Store {
         self.0.tables.size().and_then(|_| self.0.engine.running())
     }
 
+    /// Completes when the store halts or closes, with [`Error::Halted`] or [`Error::Closed`].
+    pub async fn stopped(&self) -> Error {
+        self.0.engine.stopped().await
+    }
+
     /// Gives back now the disk space of what was deleted, dropped or overwritten, which otherwise
     /// comes back as writing goes on. It rewrites all the tables, while the store stays in use.
     pub fn compact(&self) -> Result<()> {
@@ -123,7 +128,7 @@ impl Store {
     }
 
     /// Answers all that is queued, flushes, and unlocks the directory. Afterwards every clone,
-    /// owner, view and scan answers [`Error::Closed`](crate::Error::Closed).
+    /// owner, view and scan answers [`Error::Closed`].
     ///
     /// A halted store closes too, and says why it halted. Closing again does nothing.
     pub fn close(&self) -> Result<()> {

@@ -64,10 +64,16 @@ impl Store {
 
     /// An owner again, if `token` is the one installed.
     pub fn resume(&self, token: &Token) -> Result<Owner> {
-        let (pending, reply) = self.pending_owner(token.clone());
-        let job = Job::new(Request::Check(Arc::new(token.credential())), reply).watched();
+        let (pending, job) = self.prepare_resume(token);
         self.0.engine.submit(job, Haste::Waits);
         pending.wait()
+    }
+
+    /// Like [`resume`](Store::resume), without blocking.
+    pub async fn resume_async(&self, token: &Token) -> Result<Owner> {
+        let (pending, job) = self.prepare_resume(token);
+        self.0.engine.submit_async(job, drop).await;
+        pending.await
     }
 
     /// Queues a takeover, blocking only while the queue is full. Many in flight share their syncs.
@@ -146,6 +152,11 @@ impl Store {
             None => None,
         };
         (pending, job)
+    }
+
+    fn prepare_resume(&self, token: &Token) -> (Pending<Owner>, Job) {
+        let (pending, reply) = self.pending_owner(token.clone());
+        (pending, Job::new(Request::Check(Arc::new(token.credential())), reply).watched())
     }
 
     fn pending_owner(&self, token: Token) -> (Pending<Owner>, Reply) {

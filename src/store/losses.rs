@@ -1,6 +1,6 @@
 //! What a salvage could not read, in the user's terms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 use std::fmt;
 use std::ops::Range;
 
@@ -92,11 +92,11 @@ pub(super) fn account_for(gaps: &[Gap], heir: &mut Heir) -> Result<Vec<Loss>> {
     let mut names: BTreeMap<Space, String> =
         named(&*inherited, keys::fences(), None, space_and_name)?.collect::<Result<_>>()?;
     for space in spaces(&*inherited)? {
-        if !names.contains_key(&space) {
+        if let Entry::Vacant(nameless) = names.entry(space) {
             let scope = Scope::new(&format!("salvaged-{space}"))?;
             heir.inherit_record(&keys::fence(&scope), &Fence::new(space, first_mark));
             losses.push(Loss::Name { scope: scope.name() });
-            names.insert(space, scope.name());
+            nameless.insert(scope.name());
         }
     }
 

@@ -22,6 +22,8 @@ mod view;
 
 pub use backup::Backup;
 pub use changes::Change;
+#[cfg(feature = "json")]
+pub(crate) use changes::Wish;
 pub use handle::{Stats, Store};
 pub use losses::Loss;
 pub use options::Options;

@@ -156,7 +156,7 @@ impl Options {
         }
     }
 
-    pub(super) fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {
+    pub(crate) fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {
         let cause = match self.remembered {
             Some((wanted, _)) if wanted != id => format!("its id is {id}, not {wanted}"),
             Some((_, seen)) if seen > end => format!("it ends at position {end}, before {seen}"),

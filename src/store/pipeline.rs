@@ -87,7 +87,7 @@ impl Store {
 
     /// Queues batches under a token without first asking whether it is current, as a request from
     /// another process must: a replaced owner's retry still has to find its receipt.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "json")]
     pub(crate) async fn submit_all(
         &self,
         token: &crate::Token,

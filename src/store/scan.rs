@@ -35,7 +35,7 @@ struct End {
 }
 
 /// A key, its value and its version.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Entry {
     row: Row,
     value_bytes: usize,
@@ -101,6 +101,13 @@ impl fmt::Debug for Scan {
 }
 
 impl Entry {
+    /// An entry that came from a server.
+    #[cfg(feature = "client")]
+    pub(crate) fn new(key: &[u8], value: &[u8], version: Position) -> Self {
+        let key = keys::key(Position::new(0), keys::Area::Data, key);
+        Self { row: Row::new(&key, value), value_bytes: value.len(), version }
+    }
+
     /// The key.
     pub fn key(&self) -> &[u8] {
         &self.row.key()[keys::PREFIX_BYTES..]
@@ -116,6 +123,14 @@ impl Entry {
         self.version
     }
 }
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (self.key(), self.value(), self.version) == (other.key(), other.value(), other.version)
+    }
+}
+
+impl Eq for Entry {}
 
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

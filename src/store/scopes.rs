@@ -64,6 +64,13 @@ impl Store {
         self.scope(scope)
     }
 
+    /// Completes at the scope's first fence change after this call, or when the store halts or
+    /// closes. Call it before you look at the scope, so that no change falls in between.
+    pub fn fence_changed(&self, scope: &str) -> Result<impl Future<Output = ()> + use<>> {
+        let watch = self.0.engine.watch(&Scope::new(scope)?);
+        Ok(async move { watch.fired().await })
+    }
+
     /// Every scope's fence, in the order of their names.
     pub fn scopes(&self) -> Result<impl Iterator<Item = Result<ScopeInfo>> + use<>> {
         self.scopes_after(None)

@@ -26,12 +26,12 @@ use crate::{Batch, Claim, Error, Generation, Grant, Incarnation, Result};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Takeover {
-    pub(super) claim: Claim,
-    pub(super) grant: Option<Grant>,
-    seen: Option<Seen>,
-    batch: Batch,
-    ttl: Option<Duration>,
-    only_if_free: bool,
+    pub(crate) claim: Claim,
+    pub(crate) grant: Option<Grant>,
+    pub(crate) seen: Option<Seen>,
+    pub(crate) batch: Batch,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) only_if_free: bool,
 }
 
 impl Takeover {
@@ -55,7 +55,7 @@ impl Takeover {
     /// Refuses if the scope's incarnation or mark is no longer this one, so that a delayed
     /// duplicate of the request deposes nobody.
     pub fn if_unmoved(self, incarnation: Incarnation, mark: impl Into<Generation>) -> Self {
-        Self { seen: Some(Seen { incarnation, mark: mark.into() }), ..self }
+        Self { seen: Some(Seen { incarnation, generation: mark.into() }), ..self }
     }
 
     /// Gives the new owner a lease: the scope counts as free once `ttl` passes without a

@@ -58,7 +58,7 @@ impl Options {
 
     fn verify_backup(&self, dir: &Path) -> Result<Verified> {
         let backup = BackupFile::open(&*self.parts.disk, dir)?;
-        let verified = Verified { store: backup.identity.id, position: backup.position };
+        let verified = Verified { store: backup.identity.id, position: backup.last.position };
         backup.each_row(|_, _| Ok(())).map(|()| verified)
     }
 }

@@ -6,13 +6,17 @@ use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, LruCacheOptions, Opti
 pub(super) const LEVEL_0_STOP: u64 = 36;
 
 pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
-    // The crate has no setters for these. Each range delete makes the next read rebuild the
-    // memtable's tombstones; a flush during close would swallow its own failure; and only a whole
-    // file's checksum tells which table is damaged when its properties are.
-    let mut options = Options::default().get_options_from_string(
-        "memtable_max_range_deletions=1000;avoid_flush_during_shutdown=true;\
-         file_checksum_gen_factory=FileChecksumGenCrc32cFactory",
-    )?;
+    let without_setters = [
+        // Each range delete makes the next read rebuild the memtable's tombstones.
+        "memtable_max_range_deletions=1000",
+        // A flush during close would swallow its own failure.
+        "avoid_flush_during_shutdown=true",
+        // Only a whole file's checksum tells which table is damaged when its properties are.
+        "file_checksum_gen_factory=FileChecksumGenCrc32cFactory",
+        // Groups are sorted, so each key's search can start where the last one's ended.
+        "memtable_insert_with_hint_prefix_extractor=rocksdb.CappedPrefix.1",
+    ];
+    let mut options = Options::default().get_options_from_string(without_setters.join(";"))?;
 
     // One thread writes, in sorted groups, and a small memtable stays in the processor's cache.
     options.set_allow_concurrent_memtable_write(false);

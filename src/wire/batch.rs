@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Bounds;
 use super::bytes::{EffectOutcome, Intent, Key, Value};
+use crate::fence::{SealedBatch, effect};
+use crate::words::Mutation;
 use crate::{Batch, Condition, Error, Position, Protection, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -132,5 +134,48 @@ impl JsonBatch {
             };
         }
         Ok(batch)
+    }
+}
+
+impl TryFrom<Batch> for JsonBatch {
+    type Error = Error;
+
+    /// Gives a batch with the same fingerprint at the other end.
+    fn try_from(batch: Batch) -> Result<Self> {
+        let (batch, mut json) = (batch.seal()?, Self::default());
+        for operation in batch.operations() {
+            json.ops.push(match operation? {
+                Mutation::Put { key, value } => {
+                    Op::Put { key: Key(key.into()), value: Value(value.into()) }
+                }
+                Mutation::Delete { key } => Op::Delete { key: Key(key.into()) },
+                Mutation::DeleteRange { start, end } => {
+                    let end = (end != SealedBatch::NO_END).then(|| end.into());
+                    Op::DeleteRange(Bounds::new(None, Some(start.into()), end))
+                }
+            });
+        }
+        let Some(extras) = batch.extras().cloned() else { return Ok(json) };
+        (json.op_id, json.since) = (extras.op_id, extras.since);
+        json.conditions.extend(extras.conditions.into_iter().map(|(key, condition)| {
+            let key = Key(key.into_vec());
+            match condition {
+                Condition::Absent => Check::Absent { key },
+                Condition::Present => Check::Present { key },
+                Condition::Value(value) => Check::Value { key, value: Value(value) },
+                Condition::Version(version) => Check::Version { key, version },
+            }
+        }));
+        let steps = extras.steps.into_iter();
+        json.ops.extend(steps.map(|(stream, it)| Op::Advance { stream, from: it.from, to: it.to }));
+        json.ops.extend(extras.effects.into_iter().map(|(key, entry)| match entry {
+            effect::Entry::Begin(protection, intent) => {
+                Op::BeginEffect { key, protection, intent: Intent(intent.into_vec()) }
+            }
+            effect::Entry::Resolve(outcome) => {
+                Op::ResolveEffect { key, outcome: EffectOutcome(outcome.into_vec()) }
+            }
+        }));
+        Ok(json)
     }
 }

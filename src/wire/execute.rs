@@ -3,23 +3,50 @@
 use std::time::Duration;
 
 use super::reply::{JsonEffect, JsonEntry};
-use super::{Bounds, JsonBatch, Key, Operation, Reader, Reply, Request, Seen, Terms, Value};
+use super::{Bounds, Key, Reader, Reply, Request, Seen, Sent, Terms, Value};
+use crate::store::Wish;
 use crate::{Change, Entry, Result, Store, Takeover, Token, View, limits};
 
 /// A page ends at this many items, or with the item that takes it past this many bytes.
 const PAGE_ITEMS: usize = 1000;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// Blocks until the answer is durable.
-pub(crate) fn execute(store: &Store, request: Request) -> Result<Reply> {
+impl Request {
+    /// Whether [`execute`] blocks its thread over this: on the tables, or while it is asked to wait.
+    pub(crate) fn blocks(&self) -> bool {
+        match self {
+            Self::TakeOver { terms: Terms { wait_ms, .. }, .. } | Self::Resume { wait_ms, .. } => {
+                *wait_ms > 0
+            }
+            Self::Install { .. } | Self::Write { .. } | Self::Hello => false,
+            Self::Renew { .. } | Self::Release { .. } => false,
+            _ => true,
+        }
+    }
+}
+
+/// Completes when the answer is durable.
+pub(crate) async fn execute(store: &Store, request: Request) -> Result<Reply> {
+    let change = async |change| store.submit_change_async(change).await.await.map(Reply::Receipt);
     Ok(match request {
-        Request::TakeOver { claim, terms } => take_over(store, Takeover::claim(&claim), terms)?,
-        Request::Install { grant, terms } => take_over(store, Takeover::grant(&grant), terms)?,
-        Request::Resume { token } => store.resume(&token)?.into(),
-        Request::Renew { token } => store.resume(&token)?.renew().map(|()| Reply::Done {})?,
-        Request::Release { token } => Reply::Receipt(store.change(Change::release(&token))?),
+        Request::Claim { scope, holder } => Reply::Claim { claim: store.claim(&scope, &holder)? },
+        Request::TakeOver { claim, terms } => {
+            take_over(store, Takeover::claim(&claim), terms).await?
+        }
+        Request::Install { grant, terms } => {
+            take_over(store, Takeover::grant(&grant), Terms { wait_ms: 0, ..terms }).await?
+        }
+        Request::Resume { token, wait_ms } => {
+            let owner = store.resume_async(&token).await?;
+            let wait = Some(Duration::from_millis(wait_ms)).filter(|wait| !wait.is_zero());
+            wait.and_then(|wait| owner.wait_replaced(wait)).map_or(Ok(owner), Err)?.into()
+        }
+        Request::Renew { token } => {
+            store.resume_async(&token).await?.renew_async().await.map(|()| Reply::Done {})?
+        }
+        Request::Release { token } => change(Change::release(&token)).await?,
         Request::Write { token, batches, stop_on_error } => {
-            futures_lite::future::block_on(write(store, &token, batches, stop_on_error))
+            write(store, &token, batches, stop_on_error).await
         }
         Request::Outcome { token, op_id, since } => {
             Reply::Outcome(store.outcome(&token, &op_id, since)?)
@@ -31,6 +58,9 @@ pub(crate) fn execute(store: &Store, request: Request) -> Result<Reply> {
         }
         Request::Sequence { reader, stream } => {
             Reply::Sequence { number: view(store, reader)?.sequence(&stream)? }
+        }
+        Request::Effect { reader, key } => {
+            Reply::Effect { effect: view(store, reader)?.effect(&key)?.map(Into::into) }
         }
         Request::Effects { reader, after } => {
             let all = view(store, reader)?.unresolved_effects_after(after.as_deref())?;
@@ -45,25 +75,23 @@ pub(crate) fn execute(store: &Store, request: Request) -> Result<Reply> {
             Reply::Scopes { after: next.and(scopes.last()).map(|last| last.scope.clone()), scopes }
         }
         Request::History { scope } => Reply::History { history: store.history(&scope)? },
-        Request::Create { scope } => Reply::Scope(store.create_scope(&scope)?),
-        Request::Operate { operation, scope, seen } => operate(store, operation, &scope, seen)?,
+        Request::Create { scope } => change(Change::create(&scope)).await?,
+        Request::CreateAndShow { scope } => Reply::Scope(store.create_scope(&scope)?),
+        Request::Operate { verb, scope, seen } => {
+            let seen = seen.map_or_else(|| store.scope(&scope).map(Seen::from), Ok)?;
+            change(Change(Wish::Operate(verb, scope, seen))).await?
+        }
         Request::Keys => Reply::Keys { keys: store.public_keys()? },
-        Request::AddKey { key } => Reply::Receipt(store.change(Change::add_key(key))?),
-        Request::RemoveKey { key } => Reply::Receipt(store.change(Change::remove_key(key))?),
+        Request::AddKey { key } => change(Change::add_key(key)).await?,
+        Request::RemoveKey { key } => change(Change::remove_key(key)).await?,
         Request::Stats => Reply::Stats(store.stats()?),
+        Request::Hello => Reply::Done {},
         Request::Compact => store.compact().map(|()| Reply::Done {})?,
-        Request::Backup { to } => Reply::Backup(store.backup(to)?),
     })
 }
 
-/// Answers a [`Request::Write`] without blocking.
-pub(crate) async fn write(
-    store: &Store,
-    token: &Token,
-    batches: Vec<JsonBatch>,
-    stop_on_error: bool,
-) -> Reply {
-    let batches = batches.into_iter().map(JsonBatch::into_batch);
+async fn write(store: &Store, token: &Token, batches: Vec<Sent>, stop_on_error: bool) -> Reply {
+    let batches = batches.into_iter().map(Sent::into_batch);
     let mut results = Vec::new();
     for pending in store.submit_all(token, batches, stop_on_error).await {
         results.push(pending.await.into());
@@ -71,33 +99,19 @@ pub(crate) async fn write(
     Reply::Written { results }
 }
 
-fn take_over(store: &Store, mut takeover: Takeover, terms: Terms) -> Result<Reply> {
-    if let Some(ttl) = terms.ttl_ms {
-        takeover = takeover.with_lease(Duration::from_millis(ttl));
-    }
-    if terms.if_free {
-        takeover = takeover.if_free();
-    }
-    if let Some(Seen { incarnation, generation }) = terms.if_unmoved {
-        takeover = takeover.if_unmoved(incarnation, generation);
-    }
-    if let Some(batch) = terms.batch {
-        takeover = takeover.with_batch(batch.into_batch()?);
-    }
-    Ok(store.take_over_within(takeover, Duration::from_millis(terms.wait_ms))?.into())
-}
-
-fn operate(store: &Store, operation: Operation, scope: &str, seen: Option<Seen>) -> Result<Reply> {
-    let (incarnation, generation) = match seen {
-        Some(seen) => (seen.incarnation, seen.generation),
-        None => store.scope(scope).map(|now| (now.incarnation, now.generation))?,
+async fn take_over(store: &Store, takeover: Takeover, terms: Terms) -> Result<Reply> {
+    let takeover = Takeover {
+        ttl: terms.ttl_ms.map(Duration::from_millis),
+        only_if_free: terms.if_free,
+        seen: terms.if_unmoved,
+        batch: terms.batch.into_batch()?,
+        ..takeover
     };
-    let change = match operation {
-        Operation::Revoke => Change::revoke(scope, incarnation, generation),
-        Operation::Reincarnate => Change::reincarnate(scope, incarnation, generation),
-        Operation::Drop => Change::drop(scope, incarnation, generation),
+    let owner = match terms.wait_ms {
+        0 => store.submit_takeover_async(takeover).await.await,
+        wait => store.take_over_within(takeover, Duration::from_millis(wait)),
     };
-    store.change(change).map(Reply::Receipt)
+    owner.map(Reply::from)
 }
 
 fn view(store: &Store, reader: Reader) -> Result<View> {

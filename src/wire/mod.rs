@@ -1,15 +1,33 @@
 //! Requests and replies as JSON, and [`execute`], which answers one with the other.
 //!
-//! The command line and the server both speak this, so they cannot drift apart.
+//! The command line, the server and the client all speak this, so they cannot drift apart.
 
+// Each of them uses only its part.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
+mod api_key;
 mod batch;
 mod bytes;
 mod execute;
 mod reply;
 mod request;
 
+pub use api_key::ApiKey;
 pub(crate) use batch::{Check, JsonBatch, Op};
 pub(crate) use bytes::{Key, Value};
 pub(crate) use execute::execute;
-pub(crate) use reply::{Failure, Reply, Written};
-pub(crate) use request::{Bounds, Operation, Reader, Request, Seen, Terms, same_scope, token_for};
+pub(crate) use reply::{Failure, JsonEntry, Owned, Reply, Written};
+pub(crate) use request::{Bounds, Reader, Request, Sent, Terms, same_scope, token_for};
+
+pub(crate) use crate::fence::{Delivery, Seen, Verb};
+
+/// Where a server takes a [`Request`] as it is.
+pub(crate) const ROUTE: &str = "/v1/requests";
+/// The longest such request: the largest batch, with every byte escaped.
+pub(crate) const REQUEST_BYTES: usize = 8 * crate::limits::BATCH_BYTES;
+/// Where a server streams a backup.
+pub(crate) const BACKUP_ROUTE: &str = "/v1/backup";
+/// The longest batch that a user can write: the largest one in base64, and its punctuation.
+pub(crate) const JSON_BATCH_BYTES: usize = 2 * crate::limits::BATCH_BYTES;
+/// In each of a server's answers: the position of the store's last commit.
+pub(crate) const POSITION_HEADER: &str = "fence-position";

@@ -2,17 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Bounds;
-use super::bytes::{Intent, Key, Value};
+use super::bytes::{EffectOutcome, Intent, Key, Value};
+use super::{Bounds, Seen};
 use crate::{
-    Backup, Effect, Error, Generation, HistoryEntry, Incarnation, Outcome, Owner, Position,
-    Protection, PublicKey, Receipt, Recovery, Result, ScopeInfo, Stats, Token,
+    Claim, Effect, EffectState, Error, Generation, HistoryEntry, Incarnation, Outcome, Owner,
+    Position, Protection, PublicKey, Receipt, Recovery, Result, ScopeInfo, Stats, Token,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reply {
     Done {},
+    Claim {
+        claim: Claim,
+    },
     Owned(Owned),
     Receipt(Receipt),
     Written {
@@ -29,6 +32,9 @@ pub(crate) enum Reply {
     },
     Sequence {
         number: u64,
+    },
+    Effect {
+        effect: Option<JsonEffectState>,
     },
     /// `after` asks for the next page, if there is one.
     Effects {
@@ -47,7 +53,6 @@ pub(crate) enum Reply {
         keys: Vec<PublicKey>,
     },
     Stats(Stats),
-    Backup(Backup),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,6 +95,44 @@ impl From<Effect> for JsonEffect {
     fn from(Effect { key, protection, intent, incarnation, generation, position }: Effect) -> Self {
         let (recovery, intent) = (protection.recovery(), Intent(intent));
         Self { key, protection, recovery, intent, incarnation, generation, position }
+    }
+}
+
+impl From<JsonEffect> for Effect {
+    fn from(json: JsonEffect) -> Self {
+        let JsonEffect { key, protection, intent, incarnation, generation, position, .. } = json;
+        Self { key, protection, intent: intent.0, incarnation, generation, position }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub(crate) enum JsonEffectState {
+    Unresolved(JsonEffect),
+    Resolved(EffectOutcome),
+}
+
+impl From<EffectState> for JsonEffectState {
+    fn from(state: EffectState) -> Self {
+        match state {
+            EffectState::Unresolved(effect) => Self::Unresolved(effect.into()),
+            EffectState::Resolved(outcome) => Self::Resolved(EffectOutcome(outcome)),
+        }
+    }
+}
+
+impl From<JsonEffectState> for EffectState {
+    fn from(state: JsonEffectState) -> Self {
+        match state {
+            JsonEffectState::Unresolved(effect) => Self::Unresolved(effect.into()),
+            JsonEffectState::Resolved(outcome) => Self::Resolved(outcome.0),
+        }
+    }
+}
+
+impl From<ScopeInfo> for Seen {
+    fn from(ScopeInfo { incarnation, generation, .. }: ScopeInfo) -> Self {
+        Self { incarnation, generation }
     }
 }
 
@@ -150,6 +193,14 @@ impl Reply {
                 Ok(results.into_iter().map(Written::into_result).collect())
             }
             _ => Err(Self::unexpected()),
+        }
+    }
+
+    /// The receipt of a change, or of a write of one batch.
+    pub(crate) fn into_receipt(self) -> Result<Receipt> {
+        match self {
+            Self::Receipt(receipt) => Ok(receipt),
+            written => written.into_written(1)?.swap_remove(0),
         }
     }
 

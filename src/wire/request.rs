@@ -1,21 +1,26 @@
 //! All that another process can ask of a store.
 
 use std::ops::Bound;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::bytes::{End, Key, Prefix, Start};
-use super::{JsonBatch, Reply};
+use super::{Delivery, JsonBatch, Reply, Seen, Verb};
+use crate::store::Wish;
 use crate::words::millis;
 use crate::{
-    Claim, Error, Generation, Grant, Incarnation, KeyRange, Position, PublicKey, Result, Token,
+    Batch, Change, Claim, Error, Grant, KeyRange, Position, PublicKey, Result, Takeover, Token,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Request {
+    /// Makes a claim, for a caller who cannot.
+    Claim {
+        scope: String,
+        holder: String,
+    },
     TakeOver {
         claim: Claim,
         terms: Terms,
@@ -24,8 +29,10 @@ pub(crate) enum Request {
         grant: Grant,
         terms: Terms,
     },
+    /// Succeeds only if the token is still the owner's after `wait_ms`.
     Resume {
         token: Token,
+        wait_ms: u64,
     },
     Renew {
         token: Token,
@@ -36,7 +43,7 @@ pub(crate) enum Request {
     /// Answered batch by batch, in order.
     Write {
         token: Token,
-        batches: Vec<JsonBatch>,
+        batches: Vec<Sent>,
         stop_on_error: bool,
     },
     Outcome {
@@ -60,6 +67,10 @@ pub(crate) enum Request {
         reader: Reader,
         stream: String,
     },
+    Effect {
+        reader: Reader,
+        key: String,
+    },
     /// One page of the unresolved effects.
     Effects {
         reader: Reader,
@@ -79,9 +90,13 @@ pub(crate) enum Request {
     Create {
         scope: String,
     },
+    /// Creates the scope, and answers with its fence and not with the receipt.
+    CreateAndShow {
+        scope: String,
+    },
     /// Without `seen`, it hits whatever incarnation and generation are current.
     Operate {
-        operation: Operation,
+        verb: Verb,
         scope: String,
         seen: Option<Seen>,
     },
@@ -93,18 +108,17 @@ pub(crate) enum Request {
         key: PublicKey,
     },
     Stats,
+    /// Does nothing. A client learns from it that its key works, and the store's position.
+    Hello,
     Compact,
-    Backup {
-        to: PathBuf,
-    },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Operation {
-    Revoke,
-    Reincarnate,
-    Drop,
+/// A batch, with the name that a client gave to this attempt at it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Sent {
+    pub(crate) batch: JsonBatch,
+    pub(crate) delivery: Option<Delivery>,
 }
 
 /// What can go with a takeover.
@@ -116,14 +130,7 @@ pub(crate) struct Terms {
     /// How long to wait for the scope to become free.
     pub(crate) wait_ms: u64,
     pub(crate) if_unmoved: Option<Seen>,
-    pub(crate) batch: Option<JsonBatch>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Seen {
-    pub(crate) incarnation: Incarnation,
-    pub(crate) generation: Generation,
+    pub(crate) batch: Sent,
 }
 
 /// Who reads: an owner, whose read is fenced, or anyone.
@@ -198,7 +205,60 @@ impl Terms {
     }
 }
 
+impl From<JsonBatch> for Sent {
+    fn from(batch: JsonBatch) -> Self {
+        Self { batch, delivery: None }
+    }
+}
+
+impl Sent {
+    pub(super) fn into_batch(self) -> Result<Batch> {
+        let mut batch = self.batch.into_batch()?;
+        self.delivery.map(|delivery| batch.delivery(delivery));
+        Ok(batch)
+    }
+}
+
+impl From<Change> for Request {
+    fn from(change: Change) -> Self {
+        match change.0 {
+            Wish::Create(scope) => Self::Create { scope },
+            Wish::Release(token) => Self::Release { token },
+            Wish::Operate(verb, scope, seen) => Self::Operate { verb, scope, seen: Some(seen) },
+            Wish::AddKey(key) => Self::AddKey { key },
+            Wish::RemoveKey(key) => Self::RemoveKey { key },
+        }
+    }
+}
+
 impl Request {
+    pub(crate) fn write(token: Token, batch: JsonBatch) -> Self {
+        Self::Write { token, batches: vec![batch.into()], stop_on_error: false }
+    }
+
+    pub(crate) fn take_over(takeover: Takeover, wait: Duration) -> Result<Self> {
+        let terms = Terms {
+            ttl_ms: takeover.ttl.map(millis::of),
+            if_free: takeover.only_if_free,
+            wait_ms: millis::of(wait),
+            if_unmoved: takeover.seen,
+            batch: JsonBatch::try_from(takeover.batch)?.into(),
+        };
+        Ok(match takeover.grant {
+            Some(grant) => Self::Install { grant, terms },
+            None => Self::TakeOver { claim: takeover.claim, terms },
+        })
+    }
+
+    /// How long it asks the store to wait before answering, if it can ask that.
+    pub(crate) fn wait_ms(&mut self) -> Option<&mut u64> {
+        match self {
+            Self::TakeOver { terms, .. } => Some(&mut terms.wait_ms),
+            Self::Resume { wait_ms, .. } => Some(wait_ms),
+            _ => None,
+        }
+    }
+
     /// The request for the page after `reply`, if there is one.
     pub(crate) fn next_page(&self, reply: &Reply) -> Option<Self> {
         let mut next = self.clone();

@@ -253,6 +253,14 @@ pub enum Error {
         cause: String,
     },
 
+    /// The server does not accept the API key, or not for this request.
+    #[error("access denied: {cause}")]
+    #[non_exhaustive]
+    AccessDenied {
+        /// What it asks for.
+        cause: String,
+    },
+
     /// The request may or may not have committed. Reopen, then look or retry with its id.
     #[error("the outcome is unknown: {cause}")]
     #[non_exhaustive]
@@ -333,6 +341,7 @@ impl Error {
             | Self::WrongScheme { .. }
             | Self::NewerFormat { .. }
             | Self::Unavailable { .. }
+            | Self::AccessDenied { .. }
             | Self::OutcomeUnknown { .. }
             | Self::Halted { .. }
             | Self::Closed

@@ -1,0 +1,127 @@
+//! The flags that every command takes: which store, and as whom.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::client::Client;
+use crate::etcd::Etcd;
+use crate::wire::{self, Reader};
+use crate::{Error, Options, Position, Result, Scheme, Store, StoreId, Token};
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(super) struct Globals {
+    /// The store's directory, or a server's http:// or https:// URL
+    #[arg(long, global = true, env = "FENCEKV_STORE", value_name = "DIR|URL")]
+    store: Option<PathBuf>,
+    /// The owner's token, as `take-over`, `acquire` or `install` printed it
+    // Secrets are strings here, because clap would quote a malformed one in its error.
+    #[arg(long, global = true, env = "FENCEKV_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A server's key: what is in its api.key, or for administration in its admin.key
+    #[arg(
+        long,
+        global = true,
+        env = "FENCEKV_API_KEY",
+        hide_env_values = true,
+        value_name = "KEY"
+    )]
+    pub(super) api_key: Option<String>,
+    /// How long to keep trying a server that has stopped answering
+    #[arg(long, global = true, env = "FENCEKV_PATIENCE", default_value = "30s", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(super) patience: Duration,
+    /// The client URLs of the etcd cluster that is the store's authority, with commas between
+    #[arg(long, global = true, env = "FENCEKV_ETCD", value_name = "URLS")]
+    etcd: Option<String>,
+    /// Refuse any store but this one, and this one if it was rolled back to before the position
+    #[arg(long, global = true, env = "FENCEKV_REMEMBERED", value_name = "ID:POSITION", value_parser = remembered)]
+    remembered: Option<(StoreId, Position)>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub(super) json: bool,
+}
+
+pub(super) enum Place<'a> {
+    Directory(&'a Path),
+    Server(&'a str),
+}
+
+impl<'a> Place<'a> {
+    /// A mistyped URL must not become a directory's name.
+    fn of(path: &'a Path) -> Self {
+        let url = path.to_str().filter(|text| text.contains("://"));
+        url.map_or(Self::Directory(path), Self::Server)
+    }
+}
+
+impl Globals {
+    pub(super) fn place(&self) -> Result<Place<'_>> {
+        let missing = || Error::invalid("give --store, or set FENCEKV_STORE");
+        self.store.as_deref().map(Place::of).ok_or_else(missing)
+    }
+
+    pub(super) fn directory(&self) -> Result<&Path> {
+        match self.place()? {
+            Place::Directory(path) => Ok(path),
+            Place::Server(_) => Err(Error::invalid("for this command, --store is a directory")),
+        }
+    }
+
+    pub(super) fn options(&self) -> Options {
+        self.remembered.iter().fold(Options::new(), |options, &(id, at)| options.remembered(id, at))
+    }
+
+    /// With the authority that the store was created with, as far as a command line can be it.
+    pub(super) fn options_for(&self, store: &Path) -> Result<Options> {
+        Ok(match (Store::scheme_at(store)?, self.etcd()?) {
+            (Scheme::Local, _) => self.options(),
+            (Scheme::Signed, _) => self.options().signed([]),
+            (scheme, Some(etcd)) if is_etcd(&scheme) => self.options().authority(etcd),
+            (Scheme::Outside(_), _) => self.options().administrative(),
+        })
+    }
+
+    pub(super) fn connect(&self, url: &str) -> Result<Client> {
+        let missing = || Error::invalid("a server needs --api-key, or FENCEKV_API_KEY");
+        let key = self.api_key.as_ref().ok_or_else(missing)?.parse()?;
+        let client = Client::new(url, &key)?.with_patience(self.patience).greeted()?;
+        if self.remembered.is_some() {
+            let stats = client.stats()?;
+            self.options().check_remembered(stats.id, stats.position)?;
+        }
+        Ok(client)
+    }
+
+    pub(super) fn etcd(&self) -> Result<Option<Etcd>> {
+        let members = |urls: &String| Etcd::new(urls.split([',', ' ']).filter(|it| !it.is_empty()));
+        self.etcd.as_ref().map(members).transpose()
+    }
+
+    /// `None` if the scheme is another.
+    pub(super) fn etcd_for(&self, scheme: &Scheme) -> Result<Option<Etcd>> {
+        let missing =
+            || Error::invalid("the store's authority is etcd: give --etcd, or set FENCEKV_ETCD");
+        is_etcd(scheme).then(|| self.etcd()?.ok_or_else(missing)).transpose()
+    }
+
+    pub(super) fn token(&self, scope: &str) -> Result<Token> {
+        let missing = || Error::invalid("give --token, or set FENCEKV_TOKEN");
+        wire::token_for(scope, self.token.as_ref().ok_or_else(missing)?.parse()?)
+    }
+
+    pub(super) fn reader(&self, scope: String) -> Result<Reader> {
+        Reader::new(scope, self.token.as_deref().map(str::parse).transpose()?)
+    }
+}
+
+fn is_etcd(scheme: &Scheme) -> bool {
+    matches!(scheme, Scheme::Outside(name) if name == Etcd::NAME)
+}
+
+fn remembered(text: &str) -> Result<(StoreId, Position)> {
+    let (id, position) =
+        text.trim().split_once(':').ok_or_else(|| Error::invalid("it has no colon"))?;
+    Ok((id.parse()?, position.parse().map_err(Error::invalid)?))
+}

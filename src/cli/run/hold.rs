@@ -1,0 +1,73 @@
+//! Ownership of a scope for as long as it is renewed, under the local authority or etcd.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::cli::exit::note;
+use crate::cli::globals::Globals;
+use crate::client::{Client, Owner};
+use crate::etcd::{Etcd, Lock};
+use crate::{Claim, ErrorClass, Result, Takeover};
+
+#[derive(Clone)]
+pub(super) struct Hold {
+    pub(super) owner: Owner,
+    pub(super) ttl: Duration,
+    /// The same owner with little patience, so that a stalled renewal leaves time for another.
+    hasty: Owner,
+    lock: Option<Arc<Lock>>,
+}
+
+impl Hold {
+    pub(super) fn take(
+        globals: &Globals,
+        url: &str,
+        claim: &Claim,
+        ttl: Duration,
+        wait: Duration,
+    ) -> Result<Self> {
+        let client = globals.connect(url)?;
+        let (owner, lock) = match globals.etcd_for(&client.stats()?.scheme)? {
+            Some(etcd) => {
+                let (owner, lock) = win_lock(&client, &etcd, claim, ttl, wait)?;
+                (owner, Some(Arc::new(lock)))
+            }
+            None => {
+                let takeover = Takeover::claim(claim).with_lease(ttl).if_free();
+                (client.take_over_within(takeover, wait)?, None)
+            }
+        };
+        let hasty = owner.clone().with_patience(globals.patience.min(ttl / 2));
+        Ok(Self { owner, ttl, hasty, lock })
+    }
+
+    /// Returns a moment at or before which the lease's time began again.
+    pub(super) fn renew(&self) -> Result<Instant> {
+        let sent = Instant::now();
+        self.lock.as_ref().map_or_else(|| self.hasty.renew(), |lock| lock.renew()).map(|()| sent)
+    }
+
+    /// A failure here only makes the next owner wait for the lease.
+    pub(super) fn give_up(&self) {
+        let released = self.hasty.release().map(drop);
+        let unlocked = self.lock.as_ref().map_or(Ok(()), |lock| lock.unlock());
+        for error in [released, unlocked].into_iter().filter_map(Result::err) {
+            if error.class() != ErrorClass::Fenced {
+                note(&format!("cannot release, so the lease is left to run out: {error}"));
+            }
+        }
+    }
+}
+
+fn win_lock(
+    client: &Client,
+    etcd: &Etcd,
+    claim: &Claim,
+    ttl: Duration,
+    wait: Duration,
+) -> Result<(Owner, Lock)> {
+    let incarnation = client.create_scope(claim.scope())?.incarnation;
+    let lock = etcd.lock(claim, incarnation, ttl, wait)?;
+    let owner = client.install(lock.grant()).inspect_err(|_| _ = lock.unlock())?;
+    Ok((owner, lock))
+}

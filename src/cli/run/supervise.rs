@@ -1,0 +1,120 @@
+//! Watches a command, its lease and this process's signals together.
+
+use std::io;
+use std::process::{Child, ExitStatus};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use signal_hook::iterator::Signals;
+
+use super::hold::Hold;
+use crate::{Error, ErrorClass, Result};
+
+const PASSED_ON: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+pub(super) enum End {
+    Exited(ExitStatus),
+    /// The command's process group has been ended for this reason.
+    Lost(Error),
+}
+
+enum Event {
+    Exited(io::Result<ExitStatus>),
+    Signal(Signal),
+    Renewal(Result<Instant>),
+    Replaced(Error),
+}
+
+/// Its threads last as long as the process.
+pub(super) struct Supervisor {
+    events: Receiver<Event>,
+    tell: Sender<Event>,
+    ttl: Duration,
+    renewed: Instant,
+}
+
+impl Supervisor {
+    /// Renews first, since a lease that was waited for began at an unknown time.
+    pub(super) fn start(hold: &Hold) -> Result<Self> {
+        let (tell, events) = mpsc::channel();
+        let this = Self { events, tell, ttl: hold.ttl, renewed: hold.renew()? };
+
+        let mut signals =
+            Signals::new(PASSED_ON.map(Signal::as_raw)).map_err(Error::io("signals"))?;
+        this.keep_telling(move || {
+            signals.forever().next().and_then(Signal::from_named_raw).map(Event::Signal)
+        })?;
+        let (renewing, mut pause) = (hold.clone(), hold.ttl / 3);
+        this.keep_telling(move || {
+            sleep(pause);
+            let renewal = renewing.renew();
+            let until_next = |sent: &Instant| (renewing.ttl / 3).saturating_sub(sent.elapsed());
+            pause = renewal.as_ref().map_or(renewing.ttl / 20, until_next);
+            Some(Event::Renewal(renewal))
+        })?;
+        let (owner, ttl, tell) = (hold.owner.clone(), hold.ttl, this.tell.clone());
+        spawn(move || {
+            let refusal = loop {
+                match owner.wait_replaced(Duration::MAX) {
+                    Ok(Some(refusal)) => break refusal,
+                    _ => sleep(ttl / 3),
+                }
+            };
+            let _ = tell.send(Event::Replaced(refusal));
+        })?;
+        Ok(this)
+    }
+
+    pub(super) fn watch(mut self, mut child: Child, kill_after: Duration) -> Result<End> {
+        let (group, tell) = (Pid::from_child(&child), self.tell.clone());
+        let waiting = spawn(move || _ = tell.send(Event::Exited(child.wait())));
+        waiting.inspect_err(|_| signal(group, Signal::KILL))?;
+
+        let mut trouble = String::new();
+        let reason = loop {
+            match self.events.recv_timeout(self.ttl.saturating_sub(self.renewed.elapsed())) {
+                Ok(Event::Exited(status)) => {
+                    return status.map(End::Exited).map_err(Error::io("the command"));
+                }
+                Ok(Event::Signal(passed)) => signal(group, passed),
+                Ok(Event::Renewal(Ok(sent))) => (self.renewed, trouble) = (sent, String::new()),
+                Ok(Event::Renewal(Err(error))) if error.class() != ErrorClass::Fenced => {
+                    trouble = format!("; the last renewal failed: {error}");
+                }
+                Ok(Event::Renewal(Err(refusal)) | Event::Replaced(refusal)) => break refusal,
+                Err(_) => break Error::unavailable(format!("the time to live passed{trouble}")),
+            }
+        };
+        end(group, kill_after);
+        Ok(End::Lost(reason))
+    }
+
+    fn keep_telling(&self, next: impl FnMut() -> Option<Event> + Send + 'static) -> Result<()> {
+        let tell = self.tell.clone();
+        spawn(move || _ = std::iter::from_fn(next).try_for_each(|event| tell.send(event)))
+    }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    thread::Builder::new().spawn(work).map(drop).map_err(Error::io("a new thread"))
+}
+
+fn end(group: Pid, kill_after: Duration) {
+    let asked = Instant::now();
+    signal(group, Signal::TERM);
+    while test_kill_process_group(group).is_ok() {
+        if asked.elapsed() >= kill_after {
+            return signal(group, Signal::KILL);
+        }
+        sleep(Duration::from_millis(10));
+    }
+}
+
+/// A stopped process has to go on before it can act on a signal. A group that is gone needs none.
+fn signal(group: Pid, signal: Signal) {
+    let _ =
+        kill_process_group(group, signal).and_then(|()| kill_process_group(group, Signal::CONT));
+}

@@ -1,0 +1,164 @@
+//! Sends each kind of request again in the way that makes it happen once.
+
+use std::time::{Duration, Instant};
+
+use super::Client;
+use super::transport::{Miss, Patience, harmless};
+use crate::authority::{Entropy, OsEntropy};
+use crate::wire::{Delivery, JsonBatch, Reply, Request, Sent, Written};
+use crate::words::millis;
+use crate::{Error, Receipt, Result, Token};
+
+/// A long wait is made of short ones, which outlast no proxy's timeout.
+const LONGEST_POLL: Duration = Duration::from_secs(20);
+
+impl Client {
+    pub(crate) fn execute(&self, mut request: Request) -> Result<Reply> {
+        let patience = &mut Patience::new(self.patience);
+        match request {
+            Request::Write { token, batches, stop_on_error } => {
+                let results = self.write(&token, batches, stop_on_error, patience)?;
+                Ok(Reply::Written { results: results.into_iter().map(Written::from).collect() })
+            }
+            Request::TakeOver { .. } | Request::Install { .. } => self.take(request, patience),
+            // A second copy of "whichever is current" could hit a successor.
+            Request::Operate { verb, scope, seen: None } => {
+                let seen = Some(self.scope(&scope)?.into());
+                self.execute(Request::Operate { verb, scope, seen })
+            }
+            Request::Operate { .. }
+            | Request::Release { .. }
+            | Request::AddKey { .. }
+            | Request::RemoveKey { .. } => {
+                let answer = self.transport.insist(&mut request, patience);
+                answer.map_err(|error| doubted(error, patience.in_doubt))
+            }
+            _ => self.poll(request, patience, |_, answer| answer.is_ok()).map_err(harmless),
+        }
+    }
+
+    /// The store knows a second copy by its delivery, even after a rival has taken over.
+    fn take(&self, mut request: Request, patience: &mut Patience) -> Result<Reply> {
+        let mut has_batch = false;
+        if let Request::TakeOver { terms, .. } | Request::Install { terms, .. } = &mut request {
+            self.name(std::slice::from_mut(&mut terms.batch))?;
+            has_batch = !terms.batch.batch.ops.is_empty();
+        }
+        let answer = self.poll(request, patience, |request, answer| {
+            let Err(Error::LeaseHeld { .. }) = answer else { return false };
+            // Nothing has committed so far, so a later position serves as well.
+            if let Request::TakeOver { terms, .. } = request
+                && let Some(delivery) = &mut terms.batch.delivery
+            {
+                delivery.since = self.transport.position(self.patience).unwrap_or(delivery.since);
+            }
+            true
+        });
+        // Without a batch, a refusal tells all that matters: the caller is not the owner.
+        answer.map_err(|error| doubted(error, patience.in_doubt && has_batch))
+    }
+
+    /// Asks until the request's wait is over, or the answer is not one to `go_on` after.
+    fn poll(
+        &self,
+        mut request: Request,
+        patience: &mut Patience,
+        go_on: impl Fn(&mut Request, &Result<Reply>) -> bool,
+    ) -> Result<Reply> {
+        let wait = Duration::from_millis(request.wait_ms().map_or(0, |wait| *wait));
+        let started = Instant::now();
+        loop {
+            let left = wait.saturating_sub(started.elapsed());
+            // After a failure, a first answer shows at once that the server is back.
+            let this_time =
+                if patience.is_tried() { Duration::ZERO } else { left.min(LONGEST_POLL) };
+            if let Some(wait_ms) = request.wait_ms() {
+                *wait_ms = millis::of(this_time);
+            }
+            match self.transport.attempt(&mut request, patience) {
+                Ok(answer) if left == this_time || !go_on(&mut request, &answer) => return answer,
+                Ok(_) => patience.restore(),
+                Err(miss) => patience.bear(miss)?,
+            }
+        }
+    }
+
+    fn write(
+        &self,
+        token: &Token,
+        mut batches: Vec<Sent>,
+        stop_on_error: bool,
+        patience: &mut Patience,
+    ) -> Result<Vec<Result<Receipt>>> {
+        self.name(&mut batches)?;
+        loop {
+            let mut request =
+                Request::Write { token: token.clone(), batches: batches.clone(), stop_on_error };
+            match self.transport.attempt(&mut request, patience) {
+                Ok(answer) => {
+                    let results = answer.and_then(|reply| reply.into_written(batches.len()));
+                    return results.map_err(|error| doubted(error, patience.in_doubt));
+                }
+                Err(miss @ Miss::Undelivered(_)) => patience.bear(miss)?,
+                Err(lost) => {
+                    patience.bear(lost)?;
+                    let landed = self.abandon(token, &batches, patience);
+                    let landed = landed.map_err(|error| doubted(error, true))?;
+                    patience.in_doubt = landed > 0;
+                    // The earlier ones keep their names. So each gets its receipt or its refusal,
+                    // and none can commit behind a later one.
+                    self.name(&mut batches[landed..])
+                        .map_err(|error| doubted(error, landed > 0))?;
+                }
+            }
+        }
+    }
+
+    /// Makes sure that no more of a lost attempt commits, and returns how far it had come. The last
+    /// batch goes first, so that the attempt cannot pass a batch that was abandoned.
+    fn abandon(&self, token: &Token, batches: &[Sent], patience: &mut Patience) -> Result<usize> {
+        let abandoned = batches.iter().rev().map(|sent| Sent {
+            batch: JsonBatch::default(),
+            delivery: sent.delivery.clone().map(|it| Delivery { abandon: true, ..it }),
+        });
+        let mut request = Request::Write {
+            token: token.clone(),
+            batches: abandoned.collect(),
+            stop_on_error: false,
+        };
+        let results = self.transport.insist(&mut request, patience)?.into_written(batches.len())?;
+        for (after, result) in results.into_iter().enumerate() {
+            match result {
+                Ok(receipt) if receipt.repeat => return Ok(batches.len() - after),
+                // An ended generation commits nothing more.
+                Ok(_) | Err(Error::Stale { .. } | Error::Released { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(0)
+    }
+
+    fn name(&self, batches: &mut [Sent]) -> Result<()> {
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let since = self.transport.position(self.patience)?;
+        let attempt = u128::from_le_bytes(OsEntropy.secret()?);
+        for (index, sent) in batches.iter_mut().enumerate() {
+            let id = format!("{attempt:032x}{index:04x}");
+            sent.delivery = Some(Delivery { id, since, abandon: false });
+        }
+        Ok(())
+    }
+}
+
+/// After a lost answer, a refusal speaks only for the last attempt.
+fn doubted(error: Error, in_doubt: bool) -> Error {
+    match error {
+        Error::OutcomeUnknown { .. } => error,
+        _ if in_doubt => {
+            Error::OutcomeUnknown { cause: format!("an answer was lost, and then: {error}") }
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,73 @@
+//! Stands between clients and a server, holds some requests back, and loses some answers.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use fastrand::Rng;
+use tokio::runtime::Runtime;
+
+use crate::wire;
+use crate::words::unpoisoned;
+
+/// Long enough for its client to give up on it, and for a new server to start.
+const LONGEST_HOLD: Duration = Duration::from_millis(400);
+
+pub(super) struct Proxy {
+    pub(super) url: String,
+    shared: Arc<Shared>,
+    /// Dropping it waits for the requests that are held.
+    _runtime: Runtime,
+}
+
+struct Shared {
+    agent: ureq::Agent,
+    server: Mutex<String>,
+    rng: Mutex<Rng>,
+}
+
+impl Proxy {
+    pub(super) fn start(seed: u64) -> io::Result<Self> {
+        let rng = Mutex::new(Rng::with_seed(seed));
+        let shared =
+            Arc::new(Shared { agent: crate::http::agent(), server: Mutex::default(), rng });
+        let runtime = Runtime::new()?;
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+        let url = format!("http://{}", listener.local_addr()?);
+        let router = Router::new().fallback(relay).with_state(shared.clone());
+        runtime.spawn(axum::serve(listener, router).into_future());
+        Ok(Self { url, shared, _runtime: runtime })
+    }
+
+    /// Requests that are held now will go there too. With no URL, they are lost.
+    pub(super) fn lead_to(&self, server: &str) {
+        *unpoisoned(self.shared.server.lock()) = server.into();
+    }
+}
+
+/// On a thread of its own, a request is delivered even after its client has hung up.
+async fn relay(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let answer = tokio::task::spawn_blocking(move || shared.deliver(&headers, &body)).await;
+    answer.ok().flatten().unwrap_or_else(|| StatusCode::BAD_GATEWAY.into_response())
+}
+
+impl Shared {
+    fn deliver(&self, headers: &HeaderMap, body: &[u8]) -> Option<Response> {
+        let mut rng = unpoisoned(self.rng.lock()).fork();
+        if rng.u8(..12) == 0 {
+            std::thread::sleep(LONGEST_HOLD.mul_f64(rng.f64()));
+        }
+        let url = format!("{}{}", unpoisoned(self.server.lock()), wire::ROUTE);
+        let post = self.agent.post(url).header(AUTHORIZATION, headers.get(AUTHORIZATION)?);
+        let post = post.config().timeout_global(Some(Duration::from_secs(60))).build();
+        let (parts, mut answer) = post.send(body).ok()?.into_parts();
+        let answer = Response::from_parts(parts, answer.read_to_vec().ok()?.into());
+        (rng.u8(..20) > 0).then_some(answer)
+    }
+}

@@ -1,0 +1,120 @@
+//! Clients that reach a real server through a bad network, while it is killed again and again.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_lite::future::{Boxed, FutureExt};
+
+use super::client::{Clients, Subject, batch, change, read_answer, takeover};
+use super::history::{Answer, Call, Event, LAST, Survey};
+use super::kill::{LIVES, last_look};
+use super::proxy::Proxy;
+use super::round::{Judged, Round, Trouble};
+use super::workload::Mood;
+use crate::client::Client;
+use crate::commit::Haste;
+use crate::server::Keys;
+use crate::wire::Request;
+use crate::{Error, Result, Store};
+
+/// An attempt gets a third of it, so that many held requests are overtaken by their retries.
+const PATIENCE: Duration = Duration::from_millis(450);
+
+pub(super) fn round(round: &mut Round) -> Judged {
+    let (store, seed) = (round.dir.join("store"), round.seed);
+    round.history.push(Event::Found(Survey::of(&Store::create(&store)?)?));
+    let proxy = Proxy::start(seed).map_err(Error::io("the crash test's proxy"))?;
+    let client = Client::new(&proxy.url, Keys::read_or_create(&store)?.admin())?;
+    let (client, over) = (client.with_patience(PATIENCE), AtomicBool::new(false));
+
+    let mut events = Vec::new();
+    let mut record = |event| events.push(event);
+    // A drop erases the deliveries by which a late copy of a takeover is known.
+    let clients = Clients::new(seed, &round.history, &mut record).without_drops();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut rng = Rng::with_seed(seed);
+            while !over.load(Relaxed) {
+                // A call that failed is in the history as one that may have committed.
+                let _ = clients.run_all(&client, 40, &mut rng);
+            }
+        });
+        let killed = serve_and_kill(round, &store, &proxy);
+        over.store(true, Relaxed);
+        killed
+    })?;
+    round.history.append(&mut events);
+    last_look(round, &store)
+}
+
+fn serve_and_kill(round: &mut Round, store: &Path, proxy: &Proxy) -> Judged {
+    let mut rng = Rng::with_seed(round.seed);
+    for _ in 0..LIVES {
+        let mut server = Served::start(store, Mood::new(round.seed))?;
+        let mut url = String::new();
+        server.0.stdout.take().map(|stdout| BufReader::new(stdout).read_line(&mut url));
+        proxy.lead_to(url.trim());
+        sleep(Duration::from_millis(rng.u64(100..700)));
+
+        let ended = server.0.try_wait().ok().flatten();
+        drop(server);
+        // Some other program could get the port next.
+        proxy.lead_to("");
+        round.count_crash(false);
+        if !round.goes_on() {
+            break;
+        } else if let Some(status) = ended {
+            return Err(Trouble::Violation(format!("the server ended by itself, with {status}")));
+        }
+    }
+    Ok(())
+}
+
+/// Dropping it sends SIGKILL.
+struct Served(process::Child);
+
+impl Served {
+    fn start(store: &Path, mood: Mood) -> Result<Self> {
+        let failed = Error::io("the crash test's server");
+        let mut command = Command::new(std::env::current_exe().map_err(&failed)?);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--wal-limit"]);
+        command.arg(mood.wal_limit.to_string()).arg("--store").arg(store);
+        command.env_remove("FENCEKV_REMEMBERED").stdout(Stdio::piped());
+        command.spawn().map(Self).map_err(&failed)
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Subject for Client {
+    fn send(&self, call: &Call, _: Haste) -> Boxed<Result<Answer>> {
+        let (client, call, (tell, answer)) = (self.clone(), call.clone(), oneshot::async_channel());
+        thread::spawn(move || tell.send(make(&client, call)).is_ok());
+        let panicked = |_| Err(Error::OutcomeUnknown { cause: "the client panicked".into() });
+        async move { answer.await.unwrap_or_else(panicked) }.boxed()
+    }
+}
+
+fn make(client: &Client, call: Call) -> Result<Answer> {
+    match call {
+        Call::TakeOver { claim, seen } => {
+            let owner = client.take_over_within(takeover(&claim, seen.as_ref()), Duration::ZERO)?;
+            Ok(Answer::Owned(owner.token().clone(), owner.receipt()))
+        }
+        Call::Write { token, op, since } => {
+            let request = Request::write(token, batch(op, since).try_into()?);
+            client.execute(request)?.into_receipt().map(Answer::Committed)
+        }
+        Call::End { token, how } => client.change(change(&token, how)).map(Answer::Committed),
+        Call::Read { token } => client.resume(&token)?.get_versioned(LAST).map(read_answer),
+    }
+}

@@ -1,0 +1,166 @@
+//! The few calls that a lock needs, through etcd's JSON gateway.
+//!
+//! In that JSON, bytes are base64, 64-bit numbers are strings, and a zero is left out.
+
+use std::io::{BufRead, BufReader};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use ureq::{Agent, Body};
+
+use crate::{Error, Result, http};
+
+/// For one member, and for all in turn, which is long enough for an election.
+const ATTEMPT: Duration = Duration::from_millis(1500);
+const PATIENCE: Duration = Duration::from_secs(5);
+/// gRPC's code for it.
+const NOT_FOUND: u64 = 5;
+
+/// The error says why etcd gave no answer.
+type Answer<T> = Result<T, String>;
+
+#[derive(Debug)]
+pub(super) struct Gateway {
+    agent: Agent,
+    members: Vec<String>,
+    /// Counts failures, and so picks the member to ask.
+    turn: AtomicUsize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Lease(pub(super) u64);
+
+pub(super) struct Row {
+    pub(super) value: String,
+    pub(super) lease: Lease,
+    /// Revisions: the key's first, and the cluster's when it was read.
+    pub(super) created: u64,
+    pub(super) read: u64,
+}
+
+impl Gateway {
+    pub(super) fn new(members: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let members = members.into_iter().map(|member| http::base_url(member.as_ref()));
+        let members = members.collect::<Result<Vec<_>>>()?;
+        if members.is_empty() {
+            return Err(Error::invalid("etcd needs at least one member's URL"));
+        }
+        Ok(Self { agent: http::agent(), members, turn: 0.into() })
+    }
+
+    pub(super) fn grant(&self, seconds: u64) -> Answer<Lease> {
+        Ok(Lease(number(&self.call("lease/grant", json!({ "TTL": seconds }))?["ID"])))
+    }
+
+    /// Returns whether the lease still exists.
+    pub(super) fn keep_alive(&self, lease: Lease) -> Answer<bool> {
+        Ok(number(&self.call("lease/keepalive", lease.id())?["result"]["TTL"]) > 0)
+    }
+
+    pub(super) fn time_to_live(&self, lease: Lease) -> Answer<Duration> {
+        Ok(Duration::from_secs(number(&self.call("lease/timetolive", lease.id())?["TTL"])))
+    }
+
+    pub(super) fn revoke(&self, lease: Lease) -> Answer<()> {
+        self.call("lease/revoke", lease.id()).map(drop)
+    }
+
+    pub(super) fn put(&self, key: &str, value: &str, lease: Lease) -> Answer<()> {
+        let [key, value] = [key, value].map(|text| BASE64_STANDARD.encode(text));
+        let put = json!({ "key": key, "value": value, "lease": lease.0.to_string() });
+        self.call("kv/put", put).map(drop)
+    }
+
+    /// A linearizable read, which is etcd's default.
+    pub(super) fn oldest_under(&self, prefix: &str) -> Answer<Option<Row>> {
+        let (key, end) = range(prefix);
+        let oldest = json!({
+            "key": key, "range_end": end, "limit": 1, "sort_target": "CREATE", "sort_order": "ASCEND",
+        });
+        let answer = self.call("kv/range", oldest)?;
+        Ok(answer["kvs"].get(0).map(|row| {
+            let value = BASE64_STANDARD.decode(row["value"].as_str().unwrap_or_default());
+            Row {
+                value: String::from_utf8_lossy(&value.unwrap_or_default()).into(),
+                lease: Lease(number(&row["lease"])),
+                created: number(&row["create_revision"]),
+                read: number(&answer["header"]["revision"]),
+            }
+        }))
+    }
+
+    /// Returns at the first deletion after `revision`, or at a failure, or after `timeout`.
+    pub(super) fn await_deletion(&self, prefix: &str, revision: u64, timeout: Duration) {
+        let ((key, end), next) = (range(prefix), revision.saturating_add(1).to_string());
+        let watch = json!({ "create_request": {
+            "key": key, "range_end": end, "start_revision": next, "filters": ["NOPUT"],
+        }});
+        // The first line only says that the watch has begun.
+        let stream = self.post(self.member(self.turn.load(Relaxed)), "watch", &watch, timeout);
+        let news = stream.ok().and_then(|it| BufReader::new(it.into_reader()).lines().nth(1));
+        if !matches!(news, Some(Ok(line)) if line.contains("events")) {
+            std::thread::sleep(timeout.min(Duration::from_millis(50)));
+        }
+    }
+
+    /// Every call here can be repeated. A lease that is gone is an answer, with no fields.
+    fn call(&self, route: &str, request: Value) -> Answer<Value> {
+        let started = Instant::now();
+        loop {
+            let turn = self.turn.load(Relaxed);
+            let member = self.member(turn);
+            let body = self.post(member, route, &request, ATTEMPT);
+            let text = body.and_then(|mut body| body.read_to_string());
+            let cause = match text.map(|text| serde_json::from_str::<Value>(&text)) {
+                Ok(Ok(answer)) if is_an_answer(&answer) => return Ok(answer),
+                Ok(Ok(refusal)) => format!("{:.200}", refusal.to_string()),
+                Ok(Err(_)) => "that is not etcd's JSON gateway".into(),
+                Err(error) => error.to_string(),
+            };
+            if started.elapsed() >= PATIENCE {
+                return Err(format!("etcd gives no answer; the last try was {member}: {cause}"));
+            }
+            let _ = self.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed);
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn member(&self, turn: usize) -> &str {
+        &self.members[turn % self.members.len()]
+    }
+
+    fn post(
+        &self,
+        member: &str,
+        route: &str,
+        request: &Value,
+        timeout: Duration,
+    ) -> Result<Body, ureq::Error> {
+        let post = self.agent.post(format!("{member}/v3/{route}"));
+        let post = post.config().timeout_global(Some(timeout)).build();
+        Ok(post.content_type("application/json").send(request.to_string())?.into_body())
+    }
+}
+
+impl Lease {
+    fn id(self) -> Value {
+        json!({ "ID": self.0.to_string() })
+    }
+}
+
+fn is_an_answer(json: &Value) -> bool {
+    json["header"].is_object() || json["result"].is_object() || json["code"] == NOT_FOUND
+}
+
+/// A negative one, such as the time to live of a lease that is gone, counts as zero.
+fn number(json: &Value) -> u64 {
+    json.as_str().and_then(|digits| digits.parse().ok()).unwrap_or(0)
+}
+
+/// The keys under a prefix that ends in a slash, after which `0` sorts.
+fn range(prefix: &str) -> (String, String) {
+    let end = format!("{}0", prefix.trim_end_matches('/'));
+    (BASE64_STANDARD.encode(prefix), BASE64_STANDARD.encode(end))
+}

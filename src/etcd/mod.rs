@@ -1,0 +1,77 @@
+//! etcd as the authority, for fleets that already coordinate there.
+//!
+//! A contender queues for a lock that is named for the scope and its incarnation, and its generation
+//! is its key's create revision. The store asks etcd once, at install. Writes never wait for etcd.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use fencekv::{Claim, Options, etcd::Etcd};
+//!
+//! let etcd = Etcd::new(["http://127.0.0.1:2379"])?;
+//! let store = Options::new().authority(etcd.clone()).open_or_create("data")?;
+//!
+//! let incarnation = store.create_scope("billing")?.incarnation;
+//! let claim = Claim::new("billing", "worker-a")?;
+//! let lock = etcd.lock(&claim, incarnation, Duration::from_secs(10), Duration::MAX)?;
+//! store.install(lock.grant())?.put("invoice/7", "sent")?;
+//! lock.unlock()?;
+//! # Ok::<(), fencekv::Error>(())
+//! ```
+
+mod gateway;
+mod lock;
+
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use gateway::Gateway;
+pub use lock::Lock;
+
+use crate::{Authority, Claim, Grant, Incarnation, Result, Vouch};
+
+/// An etcd cluster: a store's [`Authority`], and a contender's [lock](Etcd::lock).
+///
+/// It speaks etcd's JSON gateway, and tries the members in turn for up to five seconds.
+#[derive(Clone, Debug)]
+pub struct Etcd(Arc<Gateway>);
+
+impl Etcd {
+    /// The name under which a store records this authority.
+    pub const NAME: &str = "etcd";
+
+    /// Takes the client URLs of some or all members. It does not connect yet.
+    pub fn new(members: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        Gateway::new(members).map(Arc::new).map(Self)
+    }
+}
+
+impl Authority for Etcd {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn vouch(&self, grant: &Grant) -> Vouch {
+        let token = grant.token();
+        match self.0.oldest_under(&queue(token.scope(), token.incarnation())) {
+            Ok(Some(first))
+                if token.generation() == first.created && first.value == entry(token.claim()) =>
+            {
+                Vouch::Yes
+            }
+            Ok(_) => Vouch::No("etcd's lock is not held by this claim at this revision".into()),
+            Err(cause) => Vouch::Unavailable(cause),
+        }
+    }
+}
+
+/// The prefix of the contenders' keys. Encoded, one scope's is never a prefix of another's.
+fn queue(scope: &str, incarnation: Incarnation) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    format!("fencekv/{incarnation}/{}/", utf8_percent_encode(scope, ESCAPED))
+}
+
+/// The value of a contender's key.
+fn entry(claim: &Claim) -> String {
+    format!("{} {}", claim.hash(), claim.holder())
+}

@@ -1,0 +1,73 @@
+//! Makes a request happen once although a client had to send it again.
+//!
+//! The client names each attempt. If the answer is lost it abandons that name, which either finds
+//! the commit or makes sure that there never will be one. These records are kept apart from the
+//! receipts, so that they evict none of the user's.
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::{Area, Space};
+use super::ledger::Ledger;
+use super::{Draft, Lookup, Receipt, SealedBatch};
+use crate::{Error, Generation, Position, Result};
+
+/// How many records a scope keeps at least.
+const RETENTION: u64 = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Delivery {
+    pub(crate) id: String,
+    /// A position from before it was first sent.
+    pub(crate) since: Position,
+    /// A repeat's receipt then says that it had committed.
+    pub(crate) abandon: bool,
+}
+
+/// The generation that committed it, or `None` if it was abandoned.
+type Record = Option<Generation>;
+
+/// What the scope knows of a batch's delivery.
+pub(super) struct Tracked<'b> {
+    delivery: &'b Delivery,
+    ledger: Ledger,
+    found: Option<(Record, Position)>,
+}
+
+impl<'b> Tracked<'b> {
+    pub(super) fn find(
+        batch: &'b SealedBatch,
+        space: Space,
+        state: &mut impl Lookup,
+    ) -> Result<Option<Self>> {
+        let Some(delivery) = batch.extras().and_then(|it| it.delivery.as_ref()) else {
+            return Ok(None);
+        };
+        let ledger = Ledger::open(space, Area::Deliveries, state)?;
+        let found = ledger.find(&delivery.id, state)?;
+        if found.is_none() && delivery.since < ledger.horizon() {
+            let cause = "the request arrived too late to tell whether it is a copy".into();
+            return Err(Error::OutcomeUnknown { cause });
+        }
+        Ok(Some(Self { delivery, ledger, found }))
+    }
+
+    /// The answer, if an earlier arrival has settled it.
+    pub(super) fn settled(&self, mark: Generation) -> Option<Receipt> {
+        let repeat = self.delivery.abandon;
+        match self.found? {
+            (Some(generation), position) => Some(Receipt { position, generation, repeat }),
+            (None, position) => repeat.then(|| Receipt::new(position, mark)),
+        }
+    }
+
+    /// The last step before a commit, so that an abandoned batch hears of any other objection.
+    pub(super) fn record(self, generation: Generation, draft: &mut Draft) -> Result<()> {
+        if self.found.is_some() {
+            return Err(Error::conflict("it was refused before, and that answer was lost"));
+        }
+        let record: Record = (!self.delivery.abandon).then_some(generation);
+        self.ledger.append([(self.delivery.id.as_str(), record)], RETENTION, draft);
+        Ok(())
+    }
+}

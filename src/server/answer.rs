@@ -1,0 +1,142 @@
+//! Replies and errors as HTTP answers.
+
+use axum::http::header::{CONNECTION, CONTENT_TYPE, ETAG, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::call::{Call, Tag};
+use crate::wire::{JsonEntry, Reply, Request};
+use crate::{Error, ErrorClass, Result};
+
+/// An RFC 9457 problem, with the error's name and fields beside the standard ones.
+pub(super) struct Problem {
+    status: StatusCode,
+    fields: Value,
+    /// The request was not tried, and the same one can be sent again.
+    passing: bool,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, error: Error) -> Self {
+        Self::named(status, json!(error), &error.to_string())
+    }
+
+    pub(super) fn busy(cause: &str) -> Self {
+        Self { passing: true, ..Error::unavailable(cause).into() }
+    }
+
+    fn named(status: StatusCode, mut fields: Value, detail: &str) -> Self {
+        fields["title"] = json!(status.canonical_reason());
+        fields["status"] = json!(status.as_u16());
+        fields["detail"] = json!(detail);
+        Self { status, fields, passing: false }
+    }
+
+    pub(super) fn body(&self) -> String {
+        format!("{}\n", self.fields)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match (&error, error.class()) {
+            (Error::ConditionFailed { .. }, _) => StatusCode::PRECONDITION_FAILED,
+            (Error::TooLarge { .. }, _) => StatusCode::PAYLOAD_TOO_LARGE,
+            (Error::AccessDenied { .. }, _) => StatusCode::FORBIDDEN,
+            (Error::Unavailable { .. } | Error::Halted { .. } | Error::Closed, _) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            (Error::WrongScheme { .. }, _) | (_, ErrorClass::Fenced | ErrorClass::Conflict) => {
+                StatusCode::CONFLICT
+            }
+            (_, ErrorClass::Invalid) => StatusCode::BAD_REQUEST,
+            (_, ErrorClass::NotFound) => StatusCode::NOT_FOUND,
+            (_, ErrorClass::Damaged | ErrorClass::Failed) => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let kind = [(CONTENT_TYPE, "application/problem+json")];
+        let mut response = (self.status, kind, self.body()).into_response();
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        if self.passing {
+            set(RETRY_AFTER, "1");
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            set(WWW_AUTHENTICATE, "Bearer");
+            set(CONNECTION, "close");
+        }
+        response
+    }
+}
+
+pub(super) async fn no_such_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, Error::invalid("no such route; see /openapi.json"))
+}
+
+pub(super) async fn wrong_method() -> Problem {
+    let error = Error::invalid("the route does not take this method; see /openapi.json");
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, error)
+}
+
+/// What a read of one key asks of its version.
+#[derive(Default)]
+pub(super) struct Preconditions {
+    if_match: Option<Tag>,
+    if_none_match: Option<Tag>,
+}
+
+impl Preconditions {
+    pub(super) fn of(request: &Request, call: &mut Call) -> Result<Self> {
+        let Request::Get { .. } = request else { return Ok(Self::default()) };
+        Ok(Self {
+            if_match: call.header("If-Match")?,
+            if_none_match: call.header("If-None-Match")?,
+        })
+    }
+}
+
+/// A value as its bytes, and any other reply as its fields.
+pub(super) fn plain(reply: Reply, preconditions: Preconditions) -> Result<Response, Problem> {
+    Ok(match reply {
+        Reply::Found { mut entries } => value(entries.pop().flatten(), preconditions)?,
+        Reply::Written { .. } => {
+            let receipt = reply.into_receipt()?;
+            ([(ETAG, format!("\"{}\"", receipt.position))], json(&receipt)).into_response()
+        }
+        // In its serde form, a reply's fields are under the variant's name.
+        reply => json(&json!(reply).as_object().and_then(|named| named.values().next())),
+    })
+}
+
+fn value(entry: Option<JsonEntry>, asked: Preconditions) -> Result<Response, Problem> {
+    let Some(JsonEntry { value, version, .. }) = entry else {
+        let name = json!({ "error": "no_such_key" });
+        return Err(Problem::named(StatusCode::NOT_FOUND, name, "there is no such key"));
+    };
+    let matches = |tag| [Tag::Any, Tag::Version(version)].contains(&tag);
+    let etag = [(ETAG, format!("\"{version}\""))];
+    if !asked.if_match.is_none_or(matches) {
+        let cause = format!("the key has version {version}");
+        Err(Error::ConditionFailed { index: 0, cause }.into())
+    } else if asked.if_none_match.is_some_and(matches) {
+        Ok((StatusCode::NOT_MODIFIED, etag).into_response())
+    } else {
+        Ok((etag, value.0).into_response())
+    }
+}
+
+pub(super) fn json(value: &impl Serialize) -> Response {
+    match serde_json::to_string(value) {
+        Ok(text) => ([(CONTENT_TYPE, "application/json")], text + "\n").into_response(),
+        Err(error) => {
+            Problem::from(Error::OutcomeUnknown { cause: error.to_string() }).into_response()
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Turns the parts of an HTTP request into those of a [`wire`] request.
+
+use std::{fmt::Display, str::FromStr};
+
+use axum::http::request::Parts;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::query::{self, Query};
+use crate::wire::{self, Check, JsonBatch, Key, Op, Reader, Request, Seen, Terms, Verb};
+use crate::{Claim, Error, Generation, Grant, Incarnation, Position, PublicKey, Result, Token};
+
+/// Headers that change what a request means. One that its route does not read is refused.
+const MEANINGFUL: [&str; 4] = ["Idempotency-Key", "Fence-Since", "If-Match", "If-None-Match"];
+
+pub(super) struct Call {
+    parts: Parts,
+    pub(super) query: Query,
+    pub(super) body: Vec<u8>,
+}
+
+/// What `If-Match` or `If-None-Match` names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tag {
+    Any,
+    Version(Position),
+}
+
+impl FromStr for Tag {
+    type Err = &'static str;
+
+    /// A proxy that compresses makes tags weak, and they still name the version.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match unquoted(text.strip_prefix("W/").unwrap_or(text)).parse() {
+            _ if text == "*" => Ok(Self::Any),
+            version => version.map(Self::Version).map_err(|_| "it takes `*` or one ETag"),
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn new(parts: Parts, body: Vec<u8>) -> Self {
+        Self { query: Query::parse(parts.uri.query().unwrap_or_default()), parts, body }
+    }
+
+    /// Refuses what the route has left unread.
+    pub(super) fn finish(&self) -> Result<()> {
+        match MEANINGFUL.iter().find(|name| self.parts.headers.contains_key(**name)) {
+            Some(name) => Err(Error::invalid(format_args!("{name} does not apply here"))),
+            None => self.query.refuse_the_rest(),
+        }
+    }
+
+    pub(super) fn header<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
+        if self.parts.headers.get_all(name).iter().count() > 1 {
+            return Err(Error::invalid(format_args!("{name} is given twice")));
+        }
+        self.parts.headers.remove(name).map(|it| query::parse(it.as_bytes(), name)).transpose()
+    }
+
+    /// No body counts as `{}`.
+    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        let json = Some(self.text()).filter(|it| !it.is_empty()).unwrap_or(b"{}");
+        serde_json::from_slice(json).map_err(|e| Error::invalid(format_args!("the body: {e}")))
+    }
+
+    pub(super) fn scope(&self) -> Result<String> {
+        query::parse(&self.segment(3), "the scope's name")
+    }
+
+    /// The name at the end of the path.
+    pub(super) fn name(&self) -> Result<String> {
+        query::parse(&self.segment(5), "the name in the path")
+    }
+
+    /// Clients tidy `.` and `..` out of a path, so a key can be a parameter instead.
+    pub(super) fn key(&mut self) -> Key {
+        let in_path = Some(self.segment(5)).filter(|key| !key.is_empty());
+        Key(in_path.or_else(|| self.query.bytes("key")).unwrap_or_default())
+    }
+
+    pub(super) fn token(&mut self) -> Result<Token> {
+        let missing = || Error::invalid("this needs the header Fence-Token");
+        wire::token_for(&self.scope()?, self.header("Fence-Token")?.ok_or_else(missing)?)
+    }
+
+    pub(super) fn reader(&mut self) -> Result<Reader> {
+        Reader::new(self.scope()?, self.header("Fence-Token")?)
+    }
+
+    pub(super) fn write_key(&mut self, op: impl FnOnce(Key) -> Op) -> Result<Request> {
+        let (key, mut conditions) = (self.key(), Vec::new());
+        conditions.extend(self.header("If-Match")?.map(|tag| match tag {
+            Tag::Any => Check::Present { key: key.clone() },
+            Tag::Version(version) => Check::Version { key: key.clone(), version },
+        }));
+        match self.header("If-None-Match")? {
+            Some(Tag::Any) => conditions.push(Check::Absent { key: key.clone() }),
+            Some(_) => return Err(Error::invalid("on a write, If-None-Match takes only `*`")),
+            None => {}
+        }
+        self.write(JsonBatch { conditions, ops: vec![op(key)], ..JsonBatch::default() })
+    }
+
+    pub(super) fn write_batch(&mut self) -> Result<Request> {
+        self.write(JsonBatch::parse(self.text())?)
+    }
+
+    /// Only `acquire` has to have a lease, and can wait.
+    pub(super) fn take_over(&self, if_free: bool) -> Result<Request> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Body {
+            holder: Option<String>,
+            claim: Option<Claim>,
+            ttl_ms: Option<u64>,
+            #[serde(default)]
+            wait_ms: u64,
+            if_unmoved: Option<Seen>,
+            #[serde(default)]
+            batch: JsonBatch,
+        }
+        let (Body { holder, claim, ttl_ms, wait_ms, if_unmoved, batch }, scope) =
+            (self.json()?, self.scope()?);
+        let claim = match (holder, claim) {
+            (Some(holder), None) => Claim::new(&scope, &holder)?,
+            (None, Some(claim)) => {
+                wire::same_scope("claim", claim.scope(), &scope).map(|()| claim)?
+            }
+            _ => return Err(Error::invalid("the body needs either `holder` or `claim`")),
+        };
+        if if_free && ttl_ms.is_none() {
+            return Err(Error::invalid("the body needs `ttl_ms`"));
+        }
+        let terms = Terms { ttl_ms, if_free, wait_ms, if_unmoved, batch: batch.into() };
+        Ok(Request::TakeOver { claim, terms })
+    }
+
+    pub(super) fn install(&self) -> Result<Request> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Body {
+            grant: Grant,
+            if_unmoved: Option<Seen>,
+            #[serde(default)]
+            batch: JsonBatch,
+        }
+        let Body { grant, if_unmoved, batch } = self.json()?;
+        wire::same_scope("grant", grant.token().scope(), &self.scope()?)?;
+        let terms = Terms { if_unmoved, batch: batch.into(), ..Terms::default() };
+        Ok(Request::Install { grant, terms })
+    }
+
+    pub(super) fn claim(&self) -> Result<Request> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Body {
+            holder: String,
+        }
+        Ok(Request::Claim { scope: self.scope()?, holder: self.json::<Body>()?.holder })
+    }
+
+    pub(super) fn operate(&self, verb: Verb) -> Result<Request> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Body {
+            incarnation: Option<Incarnation>,
+            generation: Option<Generation>,
+            #[serde(default)]
+            force: bool,
+        }
+        let seen = match self.json()? {
+            Body { incarnation: Some(incarnation), generation: Some(generation), force: false } => {
+                Some(Seen { incarnation, generation })
+            }
+            Body { incarnation: None, generation: None, force: true } => None,
+            _ => return Err(Error::invalid("give `incarnation` and `generation`, or `force`")),
+        };
+        Ok(Request::Operate { verb, scope: self.scope()?, seen })
+    }
+
+    pub(super) fn public_key(&self) -> Result<PublicKey> {
+        query::parse(&self.body, "the body")
+    }
+
+    fn write(&mut self, mut batch: JsonBatch) -> Result<Request> {
+        let op_id = self.header::<String>("Idempotency-Key")?.map(|id| unquoted(&id).into());
+        batch.op_id = agreed(op_id, batch.op_id, "Idempotency-Key and `op_id`")?;
+        batch.since = agreed(self.header("Fence-Since")?, batch.since, "Fence-Since and `since`")?;
+        Ok(Request::write(self.token()?, batch))
+    }
+
+    fn text(&self) -> &[u8] {
+        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii()
+    }
+
+    /// In `/v1/scopes/3/keys/5`, with the last running to the end of the path.
+    fn segment(&self, index: usize) -> Vec<u8> {
+        query::decode(self.parts.uri.path().splitn(6, '/').nth(index).unwrap_or_default())
+    }
+}
+
+fn unquoted(text: &str) -> &str {
+    text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text)
+}
+
+fn agreed<T: PartialEq>(header: Option<T>, field: Option<T>, both: &str) -> Result<Option<T>> {
+    match (header, field) {
+        (Some(header), Some(field)) if header != field => {
+            Err(Error::invalid(format_args!("{both} differ")))
+        }
+        (header, field) => Ok(header.or(field)),
+    }
+}

@@ -1,0 +1,92 @@
+//! Who may call.
+
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::{fmt, fs};
+
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+
+use crate::{ApiKey, Error, Result};
+
+/// A server's two secrets.
+#[derive(Clone, Debug)]
+pub struct Keys {
+    api: ApiKey,
+    admin: ApiKey,
+}
+
+impl Keys {
+    /// `api` is for owners and readers. `admin` does all that too, and can also revoke, reincarnate,
+    /// drop, change public keys, compact and back up.
+    pub fn new(api: ApiKey, admin: ApiKey) -> Self {
+        Self { api, admin }
+    }
+
+    /// Reads the files `api.key` and `admin.key` in a directory, such as the store's. One that is
+    /// missing is made, readable by its owner alone.
+    pub fn read_or_create(dir: impl AsRef<Path>) -> Result<Self> {
+        let key = |name| read_or_create(dir.as_ref(), name);
+        Ok(Self::new(key("api.key")?, key("admin.key")?))
+    }
+
+    /// The key for owners and readers.
+    pub fn api(&self) -> &ApiKey {
+        &self.api
+    }
+
+    /// The key for operators.
+    pub fn admin(&self) -> &ApiKey {
+        &self.admin
+    }
+}
+
+fn read_or_create(dir: &Path, name: &str) -> Result<ApiKey> {
+    let path = dir.join(name);
+    match fs::read_to_string(&path) {
+        Ok(text) => text.parse().map_err(|error| Error::invalid(format_args!("{path:?}: {error}"))),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let key = ApiKey::generate()?;
+            // A temporary file is private from the start, and appears whole or not at all.
+            let save = || {
+                let mut file = tempfile::NamedTempFile::new_in(dir)?;
+                writeln!(file, "{key}")?;
+                file.as_file().sync_all()?;
+                file.persist_noclobber(&path)?;
+                fs::File::open(dir)?.sync_all()
+            };
+            save().map_err(Error::io(&path)).map(|()| key)
+        }
+        Err(error) => Err(Error::io(&path)(error)),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Anyone,
+    User,
+    Admin,
+}
+
+#[derive(Clone)]
+pub(super) struct Guard([(blake3::Hash, Rank); 2]);
+
+impl Guard {
+    pub(super) fn new(keys: &Keys) -> Self {
+        Self([(keys.admin.hash(), Rank::Admin), (keys.api.hash(), Rank::User)])
+    }
+
+    pub(super) fn rank(&self, headers: &HeaderMap) -> Rank {
+        let brought = headers.get(AUTHORIZATION).and_then(|value| {
+            let (scheme, key) = value.to_str().ok()?.split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then(|| blake3::hash(key.trim().as_bytes()))
+        });
+        self.0.iter().find(|(key, _)| Some(*key) == brought).map_or(Rank::Anyone, |(_, rank)| *rank)
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! A store over HTTP and JSON, for owners in other processes. It is what `fencekv serve` runs.
+//!
+//! Mount it in a service of your own, and the command line works on your live store:
+//!
+//! ```
+//! use fencekv::server::{Keys, Server};
+//! # let dir = tempfile::tempdir()?;
+//! # let path = dir.path();
+//!
+//! let store = fencekv::Store::create(path)?;
+//! let server = Server::new(store, &Keys::read_or_create(path)?);
+//! let app: axum::Router = axum::Router::new().nest("/fencekv", server.router());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod answer;
+mod backup;
+mod call;
+mod handler;
+mod intake;
+mod keys;
+mod listener;
+mod metrics;
+mod query;
+mod routes;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::routing::on;
+use tokio::sync::watch;
+
+use intake::Intake;
+use keys::Guard;
+pub use keys::Keys;
+
+use crate::Store;
+
+/// A store's HTTP interface. `GET /openapi.json` describes its routes.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Server {
+    store: Store,
+    guard: Guard,
+    intake: Intake,
+    max_connections: usize,
+    /// Set at shutdown, to end the requests that only wait.
+    draining: watch::Sender<bool>,
+}
+
+impl Server {
+    /// Serves `store` to those who have one of the keys.
+    pub fn new(store: Store, keys: &Keys) -> Self {
+        let (guard, intake) = (Guard::new(keys), Intake::new(Duration::from_secs(30)));
+        Self { store, guard, intake, max_connections: 512, draining: watch::Sender::new(false) }
+    }
+
+    /// How many connections [`serve`](Server::serve) keeps; further ones are answered 503. The
+    /// default, 512, leaves the tables their files under `ulimit -n 1024`.
+    pub fn max_connections(self, connections: usize) -> Self {
+        Self { max_connections: connections, ..self }
+    }
+
+    /// How long a client may idle, take over its headers, or stall in a body or an answer. The
+    /// default is 30 seconds.
+    pub fn client_timeout(self, timeout: Duration) -> Self {
+        Self { intake: Intake::new(timeout), ..self }
+    }
+
+    /// The routes, for an axum 0.8 service of your own. They check keys and bound bodies;
+    /// connections and headers are then yours to bound.
+    pub fn router<S>(&self) -> Router<S> {
+        let router = routes::ALL.iter().fold(Router::new(), |router, route| {
+            let handle = move |State(server): State<Arc<Self>>, request: Request| async move {
+                handler::handle(&server, route, request).await
+            };
+            router.route(route.path, on(route.method, handle))
+        });
+        (router.fallback(answer::no_such_route).method_not_allowed_fallback(answer::wrong_method))
+            .with_state(Arc::new(self.clone()))
+    }
+}
