@@ -1,24 +1,47 @@
 # Each target does the set-up that it needs. After any of them, plain `cargo` works too.
 
-.PHONY: demo test lint bench compare setup
+.PHONY: demo install test lint bench compare long setup etcd
 
 demo: setup
 	cargo run --locked --release -- demo
 
-test: setup
-	cargo test --locked --all-features
+install: setup
+	cargo install --locked --path . --target-dir target
+
+# Without its default feature, the fuzz crate needs no libFuzzer.
+test: etcd
+	cargo test --locked --workspace --exclude fencekv-peers --no-default-features --features fencekv/cli
+	scripts/plant --check
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --locked --all-features --all-targets -- -D warnings
-	cargo clippy --locked --no-default-features -- -D warnings
-	RUSTDOCFLAGS='-D warnings' cargo doc --locked --all-features --no-deps
+	cargo clippy --locked --workspace --all-targets --no-default-features --features fencekv/cli -- -D warnings
+	for feature in '' client etcd json server testing; do \
+		cargo clippy --locked --no-default-features --features "$$feature" -- -D warnings || exit; \
+	done
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --no-deps
 
 bench: setup
 	cargo bench --locked
 
-compare: setup
-	cargo run --locked --release --package fencekv-peers -- --chart docs/speed.svg
+PEERS = cargo run --locked --release --package fencekv-peers --
+compare: etcd
+	$(PEERS) --chart docs/speed.svg
+	$(PEERS) --growth
+	$(PEERS) --server
+
+CRASHTEST = cargo run --locked --release -- crashtest --dir target --seed 1
+long: setup
+	$(CRASHTEST) --mode sim --crashes 1000000
+	$(CRASHTEST) --mode kill --crashes 5000
+	$(CRASHTEST) --mode damage --crashes 10000
+	$(CRASHTEST) --mode serve --crashes 500
+	$(CRASHTEST) --mode power --crashes 300
+	$(CRASHTEST) --mode full --crashes 100
+	scripts/fuzz 600
 
 setup:
 	@scripts/setup
+
+etcd:
+	@scripts/setup etcd

@@ -47,15 +47,11 @@ impl Logged {
     }
 
     pub(super) fn answer(self) {
-        for Verdict { reply, answer, .. } in self.verdicts {
-            reply.send(answer);
-        }
+        Reply::send_all(self.verdicts.into_iter().map(|it| (it.reply, it.answer)));
     }
 
     pub(super) fn fail(self, error: &Error) {
-        for Verdict { reply, .. } in self.verdicts {
-            reply.send(Err(error.clone()));
-        }
+        Reply::send_all(self.verdicts.into_iter().map(|it| (it.reply, Err(error.clone()))));
     }
 }
 

@@ -1,19 +1,25 @@
 //! Runs the fence rule over the latest state, and keeps that state up to date.
 
+use std::hash::Hash;
+use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use quick_cache::UnitWeighter;
-use quick_cache::unsync::Cache;
 
 use super::overlay::Overlay;
+use super::recent::Recent;
+use crate::fence::keys::Prefix;
 use crate::fence::{
-    Consequence, Context, Decision, Draft, Fence, Lookup, Mutations, Request, Scope, State, rule,
+    Consequence, Context, Decision, Draft, Fence, Ledger, Lookup, Mutations, Request, Scope, State,
+    Tag, rule,
 };
 use crate::tables::Tables;
 use crate::{Position, Result};
+
+type Cache<K, V> = quick_cache::unsync::Cache<K, V, UnitWeighter, RandomState>;
 
 pub(super) struct Decider {
     state: Latest,
@@ -24,8 +30,10 @@ pub(super) struct Decider {
 
 struct Latest {
     overlay: Overlay,
-    /// Only a cache: each fence in it is also in the overlay or the tables.
-    fences: Cache<Scope, Arc<Fence>, UnitWeighter, RandomState>,
+    recent: Recent,
+    /// Only caches: all that is in them is also in the overlay or the tables.
+    fences: Cache<Scope, Arc<Fence>>,
+    ledgers: Cache<Prefix, Ledger>,
     /// Kept nowhere else, so an entry stays at least until its lease is over.
     leases: HashMap<Scope, Lease>,
 }
@@ -37,11 +45,23 @@ struct Lease {
 
 impl Decider {
     pub(super) fn new(tables: Arc<dyn Tables>, last: Position, cached_fences: usize) -> Self {
-        let (hasher, lifecycle) = Default::default();
-        let fences =
-            Cache::with(cached_fences, cached_fences as u64, UnitWeighter, hasher, lifecycle);
-        let state = Latest { overlay: Overlay::new(tables), fences, leases: HashMap::default() };
+        let state = Latest {
+            overlay: Overlay::new(tables),
+            recent: Recent::new(last),
+            fences: cache(cached_fences),
+            ledgers: cache(cached_fences),
+            leases: HashMap::default(),
+        };
         Self { state, draft: Draft::default(), last }
+    }
+
+    /// Has the processor fetch a group's fences together. With many scopes, each decision would
+    /// otherwise wait for its own cache misses, one after another.
+    pub(super) fn warm_up<'r>(&self, requests: impl Iterator<Item = &'r Request> + Clone) {
+        let scopes = requests.filter_map(Request::scope);
+        black_box(scopes.clone().filter_map(|scope| scope.as_str().bytes().next()).max());
+        let fences = Vec::from_iter(scopes.filter_map(|scope| self.state.fences.peek(scope)));
+        black_box(fences.iter().map(|it| (it.mark, it.owner().map(|it| it.token.0[0]))).max());
     }
 
     pub(super) fn decide(&mut self, request: &Request, cx: &Context) -> Result<Decision> {
@@ -50,6 +70,8 @@ impl Decider {
         if decision.consequence.is_commit() {
             self.state.overlay.add(self.draft.mutations());
             self.last = self.draft.position();
+            self.state.recent.add(&self.draft.tags, self.last);
+            self.draft.ledgers.iter().for_each(|it| self.state.ledgers.insert(it.prefix, *it));
         }
         match (&decision.consequence, request.scope()) {
             (Consequence::Renewal(ttl), Some(scope)) => self.state.renew(scope, *ttl, cx.now),
@@ -67,6 +89,10 @@ impl Decider {
     pub(super) fn forget_up_to(&mut self, applied: Position) {
         self.state.overlay.forget_up_to(applied);
     }
+}
+
+fn cache<K: Eq + Hash, V>(items: usize) -> Cache<K, V> {
+    Cache::with(items, items as u64, UnitWeighter, RandomState::default(), Default::default())
 }
 
 impl Latest {
@@ -89,6 +115,14 @@ impl Latest {
 impl Lookup for Latest {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         self.overlay.get(key)
+    }
+
+    fn known_ledger(&self, prefix: &Prefix) -> Option<Ledger> {
+        self.ledgers.get(prefix).copied()
+    }
+
+    fn rules_out(&self, tag: Tag, first: Position) -> bool {
+        self.recent.rules_out(tag, first)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Watch;
+use super::{Reply, Watch};
 use crate::fence::{Life, Request};
 use crate::{Error, Receipt, Result};
 
@@ -14,16 +14,6 @@ pub(crate) struct Job {
     /// A trial that is expected to lack a voucher, which is then no refusal worth counting.
     pub(super) is_trial: bool,
     pub(super) chain: Option<Chain>,
-}
-
-/// Where a job's answer goes.
-pub(crate) struct Reply(pub(super) oneshot::Sender<Result<Answer>>);
-
-impl Reply {
-    /// A caller who dropped its `Pending` gets no answer, and needs none.
-    pub(crate) fn send(self, answer: Result<Answer>) {
-        super::sync::wake(|| drop(self.0.send(answer)));
-    }
 }
 
 impl Job {

@@ -79,6 +79,7 @@ impl Logger {
             unix_millis: unix_millis(&*self.clock),
             retention: self.retention,
         };
+        self.decider.warm_up(group.jobs.iter().map(|job| &job.request));
         let mut tally = Tally::default();
         let verdicts =
             group.jobs.into_iter().map(|job| self.decide(job, &cx, &mut tally)).collect();

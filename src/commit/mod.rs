@@ -17,6 +17,8 @@ mod logger;
 mod overlay;
 mod pending;
 mod queue;
+mod recent;
+mod reply;
 mod stages;
 mod watch;
 
@@ -27,7 +29,8 @@ pub use pending::Pending;
 pub(crate) use applier::{applied_link, apply_frame};
 pub(crate) use clock::{SystemClock, unix_millis};
 pub(crate) use engine::{Config, Engine, Haste};
-pub(crate) use job::{Answer, Chain, Job, Reply};
+pub(crate) use job::{Answer, Chain, Job};
+pub(crate) use reply::Reply;
 pub(crate) use watch::Watch;
 
 /// What `conveyor` synchronises with. Its model-checking test puts shuttle's in their place.

@@ -1,11 +1,11 @@
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use super::reply::{self, Inbox};
 use super::{Answer, Engine, Reply};
-use crate::words::unpoisoned;
-use crate::{Error, Receipt, Result};
+use crate::{Receipt, Result};
 
 /// A request that is queued. [`wait`](Pending::wait) for its answer, or `.await` it on any runtime.
 ///
@@ -28,8 +28,7 @@ use crate::{Error, Receipt, Result};
 /// ```
 #[must_use = "the request goes ahead, but only its answer says whether it committed"]
 pub struct Pending<T = Receipt> {
-    /// Never locked: the mutex only makes this `Sync`.
-    answer: Mutex<oneshot::AsyncReceiver<Result<Answer>>>,
+    inbox: Inbox,
     finish: Option<Finish<T>>,
     /// A store without threads commits when someone waits.
     driver: Option<Arc<Engine>>,
@@ -42,9 +41,9 @@ impl<T> Pending<T> {
         engine: &Arc<Engine>,
         finish: impl FnOnce(Answer) -> Result<T> + Send + Sync + 'static,
     ) -> (Self, Reply) {
-        let (reply, answer) = oneshot::async_channel();
+        let (reply, inbox) = reply::pair();
         let driver = engine.is_manual().then(|| engine.clone());
-        (Self { answer: answer.into(), finish: Some(Box::new(finish)), driver }, Reply(reply))
+        (Self { inbox, finish: Some(Box::new(finish)), driver }, reply)
     }
 
     /// Blocks until the request is durable or refused.
@@ -60,11 +59,8 @@ impl<T> Future for Pending<T> {
         if let Some(engine) = &self.driver {
             engine.drive();
         }
-        let answer = ready!(Pin::new(unpoisoned(self.answer.get_mut())).poll(cx));
-        Poll::Ready(match (answer, self.finish.take()) {
-            (Ok(answer), Some(finish)) => answer.and_then(finish),
-            _ => Err(Error::OutcomeUnknown { cause: "the commit path panicked".into() }),
-        })
+        let answer = ready!(self.inbox.poll(cx));
+        self.finish.take().map_or(Poll::Pending, |finish| Poll::Ready(answer.and_then(finish)))
     }
 }
 

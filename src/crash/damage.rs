@@ -118,7 +118,7 @@ impl Patient {
 
     /// Whatever a salvaged store lacks or has wrong must be among the losses that it owned up to.
     fn check_salvage(&self, store: &Store, losses: &[Loss], tail_damaged: bool) -> Judged {
-        let found = Survey::of(&store).map_err(unprovoked)?;
+        let found = Survey::of(store).map_err(unprovoked)?;
         let vague = |loss: &Loss| matches!(loss, Loss::Commits { .. } | Loss::Anything);
         if tail_damaged || losses.iter().any(vague) {
             return Ok(());

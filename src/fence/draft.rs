@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::codec;
+use super::{Ledger, Tag, codec};
 use crate::words::Mutation;
 use crate::{Position, Result};
 
@@ -48,6 +48,9 @@ impl Mutations {
 pub(crate) struct Draft {
     position: Position,
     mutations: Mutations,
+    /// The ledgers that the mutations change, as they leave them, and the records that they add.
+    pub(crate) ledgers: Vec<Ledger>,
+    pub(crate) tags: Vec<Tag>,
     value: Vec<u8>,
 }
 
@@ -59,6 +62,8 @@ impl Draft {
         }
         self.position = position;
         self.mutations.0.clear();
+        self.ledgers.clear();
+        self.tags.clear();
     }
 
     pub(crate) fn position(&self) -> Position {

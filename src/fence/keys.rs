@@ -30,8 +30,10 @@ pub(crate) enum Area {
 }
 
 pub(crate) const PREFIX_BYTES: usize = 9;
+/// A space and an area.
+pub(crate) type Prefix = [u8; PREFIX_BYTES];
 
-pub(crate) fn prefix(space: Space, area: Area) -> [u8; PREFIX_BYTES] {
+pub(crate) fn prefix(space: Space, area: Area) -> Prefix {
     let mut prefix = [area as u8; PREFIX_BYTES];
     prefix[..8].copy_from_slice(&space.get().to_be_bytes());
     prefix

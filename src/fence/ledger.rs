@@ -1,34 +1,50 @@
-//! Records kept by count: a scope's receipts, and its resolved effects.
+//! Records kept by count: a scope's receipts, resolved effects and deliveries.
 //!
 //! Records fill a block. When the block is full the one before it goes, in one range delete. So
 //! between one and two blocks are kept, and a look-up is at most two point reads.
 
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::keys::{self, Area, Space};
+use super::keys::{self, Area, Prefix, Space};
 use super::{Draft, Lookup};
 use crate::{Position, Result};
 
+#[derive(Clone, Copy)]
 pub(crate) struct Ledger {
-    space: Space,
-    area: Area,
+    pub(crate) prefix: Prefix,
     head: Head,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Head {
-    block: u64,
-    records_in_block: u64,
-    /// The latest position in this block, in the one before, and in any that is gone.
-    latest: Position,
-    previous_latest: Position,
+    number: u64,
+    current: Block,
+    previous: Block,
+    /// The last position in any block that is gone.
     horizon: Position,
 }
 
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Block {
+    records: u64,
+    first: Position,
+    last: Position,
+}
+
+/// A short hash of a record's ledger and name. Two records may share one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Tag(pub(crate) u32);
+
 impl Ledger {
     pub(crate) fn open(space: Space, area: Area, state: &mut impl Lookup) -> Result<Self> {
-        let head = state.record(&keys::prefix(space, area))?;
-        Ok(Self { space, area, head: head.map(|(head, _)| head).unwrap_or_default() })
+        let prefix = keys::prefix(space, area);
+        if let Some(ledger) = state.known_ledger(&prefix) {
+            return Ok(ledger);
+        }
+        Ok(Self { prefix, head: state.record(&prefix)?.map(|(head, _)| head).unwrap_or_default() })
     }
 
     /// Every record written after this position is still kept.
@@ -41,8 +57,12 @@ impl Ledger {
         id: &str,
         state: &mut impl Lookup,
     ) -> Result<Option<(T, Position)>> {
-        for block in (self.head.block.saturating_sub(1)..=self.head.block).rev() {
-            if let Some(found) = state.record(&self.key(block, id))? {
+        let (Head { number, current, previous, .. }, tag) = (self.head, self.tag(id));
+        for (number, block) in (0..=number).rev().zip([current, previous]) {
+            if block.records > 0
+                && !state.rules_out(tag, block.first)
+                && let Some(found) = state.record(&self.key(number, id))?
+            {
                 return Ok(Some(found));
             }
         }
@@ -56,28 +76,32 @@ impl Ledger {
         block_size: u64,
         draft: &mut Draft,
     ) {
-        let Head { block, records_in_block, latest, previous_latest, .. } = self.head;
-        if records_in_block >= block_size {
-            if let Some(oldest) = block.checked_sub(1) {
-                draft.delete_range(&(self.key(oldest, "")..self.key(block, "")));
+        let Head { number, current, previous, .. } = self.head;
+        if current.records >= block_size {
+            if let Some(oldest) = number.checked_sub(1) {
+                draft.delete_range(&(self.key(oldest, "")..self.key(number, "")));
             }
-            self.head = Head {
-                block: block + 1,
-                records_in_block: 0,
-                latest,
-                previous_latest: latest,
-                horizon: previous_latest,
-            };
+            let (number, horizon) = (number + 1, previous.last);
+            self.head = Head { number, current: Block::default(), previous: current, horizon };
+        }
+        if self.head.current.records == 0 {
+            self.head.current.first = draft.position();
         }
         for (id, record) in records {
-            draft.put_record(&self.key(self.head.block, id), &record);
-            self.head.records_in_block += 1;
+            draft.put_record(&self.key(self.head.number, id), &record);
+            draft.tags.push(self.tag(id));
+            self.head.current.records += 1;
         }
-        self.head.latest = draft.position();
-        draft.put_record(&keys::prefix(self.space, self.area), &self.head);
+        self.head.current.last = draft.position();
+        draft.put_record(&self.prefix, &self.head);
+        draft.ledgers.push(self);
     }
 
     fn key(&self, block: u64, id: &str) -> Vec<u8> {
-        [&keys::prefix(self.space, self.area)[..], &block.to_be_bytes(), id.as_bytes()].concat()
+        [&self.prefix[..], &block.to_be_bytes(), id.as_bytes()].concat()
+    }
+
+    fn tag(&self, id: &str) -> Tag {
+        Tag(FixedState::default().hash_one((self.prefix, id)) as u32)
     }
 }

@@ -38,6 +38,7 @@ pub(crate) use batch::SealedBatch;
 pub(crate) use claim::{Digest, Scope, Secret};
 pub(crate) use delivery::Delivery;
 pub(crate) use draft::{Draft, Mutations, decode_record, unstamp};
+pub(crate) use ledger::{Ledger, Tag};
 pub(crate) use record::{Fence, Life, Settings};
 pub(crate) use request::{
     Consequence, Decision, Install, KeyBytes, Proof, Request, Seen, Source, Verb,

@@ -4,12 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 
-use super::{Fence, Scope, Settings, codec, decode_record, keys};
+use super::{Fence, Ledger, Scope, Settings, Tag, codec, decode_record, keys};
 use crate::{Position, Result, StoreId};
 
 /// Point reads of stored bytes. An error is never "absent".
 pub(crate) trait Lookup {
     fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+
+    /// A shortcut: the ledger as it is now, if that takes no read.
+    fn known_ledger(&self, _: &keys::Prefix) -> Option<Ledger> {
+        None
+    }
+
+    /// A shortcut: whether it is certain that no commit from `first` on added such a record.
+    fn rules_out(&self, _: Tag, _first: Position) -> bool {
+        false
+    }
 
     /// A record and the position of the commit that wrote it.
     fn record<T: DeserializeOwned>(&mut self, key: &[u8]) -> Result<Option<(T, Position)>> {

@@ -27,6 +27,7 @@ pub(crate) use changes::Wish;
 pub use handle::{Stats, Store};
 pub use losses::Loss;
 pub use options::Options;
+#[cfg(feature = "testing")]
 pub(crate) use options::Parts;
 pub use owner::Owner;
 pub use pipeline::Pipeline;

@@ -18,11 +18,12 @@ pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
     ];
     let mut options = Options::default().get_options_from_string(without_setters.join(";"))?;
 
-    // One thread writes, in sorted groups, and a small memtable stays in the processor's cache.
+    // Inserting costs what its cache misses cost. So memtables are small enough to stay in the
+    // processor's cache, many are flushed into one table, and a filter spares a read most of them.
     options.set_allow_concurrent_memtable_write(false);
-    options.set_write_buffer_size(16 << 20);
-    options.set_max_write_buffer_number(3);
-    // Most look-ups on the commit path are for receipts that do not exist.
+    options.set_write_buffer_size(2 << 20);
+    options.set_min_write_buffer_number_to_merge(16);
+    options.set_max_write_buffer_number(48);
     options.set_memtable_whole_key_filtering(true);
     options.set_memtable_prefix_bloom_ratio(0.02);
 

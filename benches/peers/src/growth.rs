@@ -11,7 +11,7 @@ use rocksdb::DB;
 use tempfile::TempDir;
 
 use crate::figure;
-use crate::load::{entry, in_flight, owners, put, rate};
+use crate::load::{entry, in_flight, named_put, owners, put, rate};
 use crate::peers::rocksdb_options;
 
 pub struct Growth {
@@ -26,6 +26,7 @@ pub fn report(dir: &Path) -> Result<()> {
     println!("| --- | ---: | ---: | ---: | ---: |");
     for (role, unit, sizes) in [
         ("fencekv", "keys", [1_000_000, 10_000_000]),
+        ("fencekv, one scope", "operation ids", [1_000_000, 3_000_000]),
         ("rocksdb", "keys", [1_000_000, 10_000_000]),
         ("fencekv, owners dropped", "scopes", [100_000, 1_000_000]),
         ("fencekv, owners held", "scopes", [100_000, 1_000_000]),
@@ -49,19 +50,23 @@ pub fn fill_and_reopen(role: &str, size: u64, dir: &Path) -> Result<Growth> {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let mut line = String::new();
     BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
-    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+    let peak_mib = memory_mib(child.id(), "VmHWM")?;
     child.kill()?;
     child.wait()?;
 
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    let peak_mib = peak.context("no VmHWM")?.parse::<f64>()? / 1024.0;
     let started = Instant::now();
     let _open: Box<dyn Send> = match role {
         "rocksdb" => Box::new(DB::open(&rocksdb_options(), dir)?),
         _ => Box::new(Store::open(dir)?),
     };
     Ok(Growth { rate: line.trim().parse()?, peak_mib, reopen: started.elapsed().as_secs_f64() })
+}
+
+/// One of the figures in a process's status.
+pub fn memory_mib(process: u32, name: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
+    Ok(line.context("no such figure")?.trim_start_matches(':').trim().parse::<f64>()? / 1024.0)
 }
 
 pub fn child(role: &str, size: u64, dir: &Path) -> Result<()> {
@@ -73,6 +78,7 @@ pub fn child(role: &str, size: u64, dir: &Path) -> Result<()> {
     let store = Store::create(dir)?;
     await_the_kill(match role {
         "fencekv" => in_flight(&owners(&store, 1)?, (0..size).map(put))?,
+        "fencekv, one scope" => in_flight(&owners(&store, 1)?, (0..size).map(named_put))?,
         "fencekv, owners held" => in_flight(&owners(&store, size)?, (0..1_000_000).map(put))?,
         // Each write here is a takeover that carries a put.
         "fencekv, owners dropped" => {

@@ -25,6 +25,12 @@ pub fn put(number: u64) -> Batch {
     batch
 }
 
+pub fn named_put(number: u64) -> Batch {
+    let mut batch = put(number);
+    batch.op_id(format!("{:016x}", fastrand::u64(..)));
+    batch
+}
+
 /// Counts from `first` until `time` has passed.
 pub fn numbers(first: u64, time: Duration) -> impl Iterator<Item = u64> {
     let started = Instant::now();

@@ -1,10 +1,12 @@
 //! Runs fencekv and its peers in turn, prints the medians as Markdown, and draws the chart.
 
 mod chart;
+mod etcd;
 mod growth;
 mod load;
 mod peers;
 mod rows;
+mod served;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -32,6 +34,9 @@ struct Args {
     /// Measure memory, reopening and the write rate as a store grows, instead
     #[arg(long)]
     growth: bool,
+    /// Measure the server against etcd, for a minute each, instead
+    #[arg(long)]
+    server: bool,
     #[arg(long, hide = true, num_args = 3)]
     child: Vec<String>,
 }
@@ -49,7 +54,13 @@ fn median(sorted: &[f64]) -> f64 {
 fn main() -> Result<()> {
     let args = Args::parse();
     if let [role, size, dir] = &args.child[..] {
-        return growth::child(role, size.parse()?, dir.as_ref());
+        return match role.as_str() {
+            "server" => served::child(dir.as_ref()),
+            _ => growth::child(role, size.parse()?, dir.as_ref()),
+        };
+    }
+    if args.server {
+        return served::report(&args.dir, Duration::from_secs(60));
     }
     if args.growth {
         return growth::report(&args.dir);

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use fencekv::{Batch, Owner, Store};
 use rocksdb::DB;
 
-use crate::load::{blocking, entry, in_flight, numbers, owners, put, rate};
+use crate::load::{blocking, entry, in_flight, named_put, numbers, owners, put, rate};
 use crate::{growth, peers};
 
 pub const ONE_WRITER: &str = "1 blocking writer";
@@ -62,11 +62,31 @@ pub fn all() -> Vec<Row> {
         ),
         row(
             "point reads",
-            &[("fencekv, an owner's", read), ("RocksDB, same options", rocksdb_read)],
+            &[
+                ("fencekv, an owner's", |dir, time| read(&at_rest(dir)?, time)),
+                ("RocksDB, same options", |dir, time| rocksdb_read(&rocksdb_at_rest(dir)?, time)),
+            ],
         ),
         row(
             "scans of 100 entries",
-            &[("fencekv, an owner's", scan), ("RocksDB, same options", rocksdb_scan)],
+            &[
+                ("fencekv, an owner's", |dir, time| scan(&at_rest(dir)?, time)),
+                ("RocksDB, same options", |dir, time| rocksdb_scan(&rocksdb_at_rest(dir)?, time)),
+            ],
+        ),
+        row(
+            "point reads, just written",
+            &[
+                ("fencekv, an owner's", |dir, time| read(&loaded(dir, UNFLUSHED)?.1, time)),
+                ("RocksDB, one memtable", |dir, time| rocksdb_read(&rocksdb_fresh(dir)?, time)),
+            ],
+        ),
+        row(
+            "scans of 100, just written",
+            &[
+                ("fencekv, an owner's", |dir, time| scan(&loaded(dir, UNFLUSHED)?.1, time)),
+                ("RocksDB, one memtable", |dir, time| rocksdb_scan(&rocksdb_fresh(dir)?, time)),
+            ],
         ),
         row(
             "takeovers, idle",
@@ -92,6 +112,9 @@ pub fn all() -> Vec<Row> {
     ]
 }
 
+/// So many entries all but fill the memtables.
+const UNFLUSHED: u64 = 175_000;
+
 /// A store that holds entries `0..entries`.
 fn loaded(dir: &Path, entries: u64) -> Result<(Store, Owner)> {
     let store = Store::create(dir)?;
@@ -102,14 +125,8 @@ fn loaded(dir: &Path, entries: u64) -> Result<(Store, Owner)> {
 
 /// The store starts just short of a flush, so that even one writer's turn includes one.
 fn writers(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
-    let (_store, owner) = loaded(dir, 85_000)?;
+    let (_store, owner) = loaded(dir, UNFLUSHED)?;
     blocking(threads, time, |key, value| Ok(owner.put(key, value).map(drop)?))
-}
-
-fn named_put(number: u64) -> Batch {
-    let mut batch = put(number);
-    batch.op_id(format!("{:016x}", fastrand::u64(..)));
-    batch
 }
 
 fn pipelined(dir: &Path, scopes: u64, batch: fn(u64) -> Batch, time: Duration) -> Result<f64> {
@@ -124,14 +141,12 @@ fn takeovers(dir: &Path, scopes: u64, time: Duration) -> Result<f64> {
     })
 }
 
-const READ_FROM: u64 = 300_000;
-
 fn any_key() -> [u8; 24] {
-    entry(fastrand::u64(..READ_FROM)).0
+    entry(fastrand::u64(..UNFLUSHED)).0
 }
 
 fn at_rest(dir: &Path) -> Result<Owner> {
-    let (store, owner) = loaded(dir, READ_FROM)?;
+    let (store, owner) = loaded(dir, UNFLUSHED)?;
     store.compact()?;
     Ok(owner)
 }
@@ -148,30 +163,33 @@ fn rocksdb_at_rest(dir: &Path) -> Result<DB> {
     )?;
     options.create_if_missing(true);
     let db = DB::open_cf_descriptors(&options, dir.join("rocksdb"), families)?;
-    (0..READ_FROM).map(entry).try_for_each(|(key, value)| db.put(key, value))?;
+    (0..UNFLUSHED).map(entry).try_for_each(|(key, value)| db.put(key, value))?;
     db.compact_range(None::<&[u8]>, None::<&[u8]>);
     Ok(db)
 }
 
-fn read(dir: &Path, time: Duration) -> Result<f64> {
-    let owner = at_rest(dir)?;
+fn rocksdb_fresh(dir: &Path) -> Result<DB> {
+    let db = DB::open(&peers::rocksdb_options(), dir)?;
+    (0..UNFLUSHED).map(entry).try_for_each(|(key, value)| db.put(key, value))?;
+    Ok(db)
+}
+
+fn read(owner: &Owner, time: Duration) -> Result<f64> {
     rate(numbers(0, time / 2), |_| Ok(ensure!(owner.get(any_key())?.is_some())))
 }
 
-fn rocksdb_read(dir: &Path, time: Duration) -> Result<f64> {
-    let (db, options) = (rocksdb_at_rest(dir)?, rocksdb::ReadOptions::default());
+fn rocksdb_read(db: &DB, time: Duration) -> Result<f64> {
+    let options = rocksdb::ReadOptions::default();
     rate(numbers(0, time / 2), |_| Ok(ensure!(db.get_opt(any_key(), &options)?.is_some())))
 }
 
-fn scan(dir: &Path, time: Duration) -> Result<f64> {
-    let owner = at_rest(dir)?;
+fn scan(owner: &Owner, time: Duration) -> Result<f64> {
     rate(numbers(0, time / 2), |_| {
         Ok(owner.range(any_key()..)?.take(100).try_for_each(|entry| black_box(entry).map(drop))?)
     })
 }
 
-fn rocksdb_scan(dir: &Path, time: Duration) -> Result<f64> {
-    let db = rocksdb_at_rest(dir)?;
+fn rocksdb_scan(db: &DB, time: Duration) -> Result<f64> {
     rate(numbers(0, time / 2), |_| {
         let entries =
             db.iterator(rocksdb::IteratorMode::From(&any_key(), rocksdb::Direction::Forward));

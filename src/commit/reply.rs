@@ -1,0 +1,77 @@
+//! One answer's way from the commit path to its caller.
+//!
+//! Unlike a channel's, posting and waking are two steps. A caller with many commits in flight is
+//! then woken once for a group, and not again each time that it catches up with the answers.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+
+use super::Answer;
+use crate::words::unpoisoned;
+use crate::{Error, Result};
+
+#[derive(Default)]
+struct Slot {
+    answer: Option<Result<Answer>>,
+    waker: Option<Waker>,
+}
+
+/// The commit path's end. `None` once it has been used.
+pub(crate) struct Reply(Option<Arc<Mutex<Slot>>>);
+
+/// The caller's end.
+pub(super) struct Inbox(Arc<Mutex<Slot>>);
+
+pub(super) fn pair() -> (Reply, Inbox) {
+    let slot = Arc::<Mutex<Slot>>::default();
+    (Reply(Some(slot.clone())), Inbox(slot))
+}
+
+impl Reply {
+    pub(crate) fn send(mut self, answer: Result<Answer>) {
+        self.post(answer).into_iter().for_each(wake);
+    }
+
+    pub(super) fn send_all(answers: impl Iterator<Item = (Self, Result<Answer>)>) {
+        let wakers = answers.filter_map(|(mut reply, answer)| reply.post(answer));
+        wakers.collect::<Vec<_>>().into_iter().for_each(wake);
+    }
+
+    fn post(&mut self, answer: Result<Answer>) -> Option<Waker> {
+        let slot = self.0.take()?;
+        let mut slot = unpoisoned(slot.lock());
+        slot.answer = Some(answer);
+        slot.waker.take()
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            let unknown = Error::OutcomeUnknown { cause: "the commit path panicked".into() };
+            self.post(Err(unknown)).into_iter().for_each(wake);
+        }
+    }
+}
+
+impl Inbox {
+    pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<Result<Answer>> {
+        let mut slot = unpoisoned(self.0.lock());
+        let answer = slot.answer.take();
+        if answer.is_none() {
+            slot.waker = Some(cx.waker().clone());
+        }
+        answer.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl Drop for Inbox {
+    /// So that a commit thread neither wakes nor drops what the caller has given up.
+    fn drop(&mut self) {
+        let _waker = unpoisoned(self.0.lock()).waker.take();
+    }
+}
+
+fn wake(waker: Waker) {
+    super::sync::wake(|| waker.wake());
+}
