@@ -76,3 +76,10 @@ pub use store::{
 #[cfg(feature = "json")]
 pub use wire::ApiKey;
 pub use words::{Error, ErrorClass, Generation, Incarnation, Position, Result, StoreId};
+
+/// The Rust in the manual is tested too.
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/authorities.md")]
+#[doc = include_str!("../docs/retries.md")]
+struct Manual;

@@ -96,6 +96,7 @@ pub trait Authority: Send + Sync + 'static {
 
 /// An [`Authority`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Vouch {
     /// The grant may be installed, if its generation is still above the mark.
     Yes,

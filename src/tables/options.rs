@@ -13,6 +13,8 @@ pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
         "avoid_flush_during_shutdown=true",
         // Only a whole file's checksum tells which table is damaged when its properties are.
         "file_checksum_gen_factory=FileChecksumGenCrc32cFactory",
+        // A table need not say which machine wrote it.
+        "db_host_id=",
         // Groups are sorted, so each key's search can start where the last one's ended.
         "memtable_insert_with_hint_prefix_extractor=rocksdb.CappedPrefix.1",
     ];

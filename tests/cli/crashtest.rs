@@ -51,6 +51,11 @@ fn no_sigkill_breaks_a_promise() {
 }
 
 #[test]
+fn no_request_held_across_a_takeover_or_a_servers_sigkill_breaks_a_promise() {
+    assert_some(&counts("serve", 24), &["commits", "fence_changes", "repeats", "refusals"]);
+}
+
+#[test]
 fn a_damaged_store_answers_rightly_or_names_the_file() {
     let counts = counts("damage", 250);
     assert!((1..250).contains(&counts["damage_refused"].as_u64().unwrap()), "{counts}");

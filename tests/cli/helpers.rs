@@ -1,16 +1,23 @@
-//! Running the binary, and a store to run it against.
+//! Running the binary.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+pub use crate::place::{Owner, Place};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_fencekv");
+/// Only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// An empty working directory.
 pub struct Shell(TempDir);
@@ -22,7 +29,18 @@ impl Shell {
 
     /// The binary with these words as its arguments, and none of our variables inherited.
     pub fn run(&self, words: &str) -> Run {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_fencekv"));
+        self.start(BINARY, words)
+    }
+
+    /// A shell script, which finds the binary on its path.
+    pub fn script(&self, script: &str) -> Run {
+        self.start("bash", "-euo pipefail -c").arg(script)
+    }
+
+    fn start(&self, program: &str, words: &str) -> Run {
+        let mut command = Command::new(program);
+        let ours = Path::new(BINARY).parent().unwrap().display();
+        command.env("PATH", format!("{ours}:{}", env::var("PATH").unwrap()));
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"FENCEKV_"))
         {
             command.env_remove(name);
@@ -50,78 +68,6 @@ impl Shell {
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
-    }
-}
-
-/// A new store, wherever it is, and a shell from which to reach it.
-pub struct Place {
-    pub shell: Shell,
-    /// What `--store` is given.
-    pub address: OsString,
-}
-
-impl Place {
-    pub fn local() -> Self {
-        Self::directory(Shell::new(), "init")
-    }
-
-    /// The private key is the shell's file `authority`.
-    pub fn signed() -> Self {
-        let shell = Shell::new();
-        shell.run("keygen authority").ok();
-        Self::directory(shell, "init --public-key authority.pub")
-    }
-
-    /// The store that `command` makes in the shell's directory `store`.
-    pub fn directory(shell: Shell, command: &str) -> Self {
-        let place = Self { address: shell.path("store").into(), shell };
-        place.run(command).ok();
-        place
-    }
-
-    pub fn run(&self, words: &str) -> Run {
-        self.shell.run(words).env("FENCEKV_STORE", &self.address)
-    }
-
-    /// Takes over the scope `billing`.
-    pub fn take_over(&self, holder: &str) -> Owner<'_> {
-        self.owner(self.run("take-over billing --holder").arg(holder))
-    }
-
-    /// The owner whose token `command` prints.
-    pub fn owner(&self, command: Run) -> Owner<'_> {
-        Owner { store: self, token: command.ok().trim_end().into() }
-    }
-
-    /// The fence of `billing`.
-    pub fn fence(&self) -> Value {
-        self.run("scope show billing").json()
-    }
-
-    pub fn incarnation(&self) -> String {
-        self.fence()["incarnation"].as_str().unwrap().into()
-    }
-
-    /// The keys in `billing`.
-    pub fn keys(&self) -> Vec<Value> {
-        column(&self.run("scan billing").json_lines(), "key")
-    }
-}
-
-pub struct Owner<'a> {
-    store: &'a Place,
-    pub token: String,
-}
-
-impl Owner<'_> {
-    pub fn run(&self, words: &str) -> Run {
-        self.store.run(words).env("FENCEKV_TOKEN", &self.token)
-    }
-
-    /// `apply`, with a line for each batch.
-    pub fn apply(&self, batches: impl IntoIterator<Item: ToString>) -> Run {
-        let lines = batches.into_iter().map(|batch| batch.to_string() + "\n");
-        self.run("apply billing").input(lines.collect::<String>())
     }
 }
 
@@ -263,15 +209,35 @@ pub struct Conversation {
 impl Conversation {
     /// Sends `text`, and waits for one answer.
     pub fn ask(&mut self, text: &str) -> Value {
+        self.tell(text);
+        serde_json::from_str(&self.hear()).unwrap()
+    }
+
+    pub fn tell(&self, text: &str) {
         self.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
-        // The limit only turns a hang into a failure.
-        serde_json::from_str(&self.answers.recv_timeout(Duration::from_secs(60)).unwrap()).unwrap()
+    }
+
+    pub fn hear(&self) -> String {
+        self.answers.recv_timeout(PATIENCE).unwrap()
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Returns the exit status, with standard input still open.
+    pub fn status(&mut self) -> Option<i32> {
+        eventually("the command ends", || self.child.try_wait().unwrap()).code()
     }
 
     /// Closes standard input, and returns the exit status.
     pub fn end(mut self) -> Option<i32> {
         self.stdin = None;
-        self.child.wait().unwrap().code()
+        self.status()
     }
 }
 
@@ -279,6 +245,18 @@ impl Drop for Conversation {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        match look() {
+            Some(found) => return found,
+            None => assert!(started.elapsed() < PATIENCE, "it never happens that {what}"),
+        }
+        thread::sleep(Duration::from_millis(10));
     }
 }
 

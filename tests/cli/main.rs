@@ -4,9 +4,13 @@
 mod backups;
 mod crashtest;
 mod directory;
+mod docs;
+mod format_1;
 mod helpers;
 mod key_files;
 mod open_store;
+mod place;
 mod rescue;
+mod served;
 mod showcases;
 mod usage;

@@ -26,18 +26,23 @@ pub fn report(dir: &Path) -> Result<()> {
     println!("| --- | ---: | ---: | ---: | ---: |");
     for (role, unit, sizes) in [
         ("fencekv", "keys", [1_000_000, 10_000_000]),
-        ("fencekv, one scope", "operation ids", [1_000_000, 3_000_000]),
+        ("fencekv, one scope", "operation ids", [200_000, 2_000_000]),
         ("rocksdb", "keys", [1_000_000, 10_000_000]),
         ("fencekv, owners dropped", "scopes", [100_000, 1_000_000]),
         ("fencekv, owners held", "scopes", [100_000, 1_000_000]),
     ] {
         for size in sizes {
-            let Growth { rate, peak_mib, reopen } =
-                fill_and_reopen(role, size, TempDir::new_in(dir)?.path())?;
-            let [size, rate] = [size as f64, rate].map(figure);
+            // What a kill leaves to replay depends on when the last flush was, so the sizes differ.
+            let run = |more| fill_and_reopen(role, size + more, TempDir::new_in(dir)?.path());
+            let step = if unit == "scopes" { 20_000 } else { 65_000 };
+            let mut runs = [run(0)?, run(step)?, run(2 * step)?];
+            runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
+            let [size, rate] = [size as f64, runs[1].rate].map(figure);
+            let peak = runs.iter().map(|run| run.peak_mib).fold(0.0, f64::max);
+            runs.sort_by(|a, b| a.reopen.total_cmp(&b.reopen));
+            let [least, _, most] = runs.map(|run| run.reopen * 1e3);
             println!(
-                "| {role} | {size} {unit} | {rate} | {peak_mib:.0} MiB | {:.0} ms |",
-                reopen * 1e3
+                "| {role} | {size} {unit} | {rate} | {peak:.0} MiB | {least:.0} to {most:.0} ms |"
             );
         }
     }

@@ -10,15 +10,26 @@ mod scopes;
 
 use crate::helpers::Place;
 
-/// Makes a test of each function, and gives it a new store with that authority.
+/// Makes two tests of each function, each with a new store of that authority.
 macro_rules! tests {
     ($($module:ident on $authority:ident { $($test:ident,)* })*) => {
-        $($(
-            #[test]
-            fn $test() {
-                $module::$test(&Place::$authority());
-            }
-        )*)*
+        mod in_a_directory {
+            $($(
+                #[test]
+                fn $test() {
+                    super::$module::$test(&super::Place::$authority());
+                }
+            )*)*
+        }
+
+        mod behind_a_server {
+            $($(
+                #[test]
+                fn $test() {
+                    super::$module::$test(&super::Place::$authority().served());
+                }
+            )*)*
+        }
     };
 }
 

@@ -1,0 +1,89 @@
+//! A real etcd cluster on loopback.
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::helpers::eventually;
+
+pub struct Cluster {
+    members: Vec<(String, Child)>,
+    _dir: TempDir,
+}
+
+impl Cluster {
+    pub fn of(size: usize) -> Self {
+        // Another process can take a port between its choice here and etcd's start.
+        eventually("etcd starts", || Self::start(size).once_it_has_a_leader())
+    }
+
+    pub fn urls(&self) -> Vec<&str> {
+        self.members.iter().map(|(url, _)| url.as_str()).collect()
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--etcd {}", self.urls().join(","))
+    }
+
+    pub fn kill_the_leader(&mut self) {
+        let leader = eventually("etcd has a leader", || self.leader());
+        let (_, leader) = &mut self.members[leader];
+        leader.kill().and_then(|()| leader.wait()).unwrap();
+    }
+
+    fn start(size: usize) -> Self {
+        let ports =
+            Vec::from_iter((0..2 * size).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let urls = ports.into_iter().map(|port| format!("http://{}", port.local_addr().unwrap()));
+        let (urls, dir) = (Vec::from_iter(urls), TempDir::new().unwrap());
+        let (clients, peers) = urls.split_at(size);
+        let all = Vec::from_iter(peers.iter().zip(0..).map(|(peer, n)| format!("m{n}={peer}")));
+
+        let member = |n: usize| {
+            let mut etcd = Command::new(std::env::var("ETCD").unwrap_or("etcd".into()));
+            etcd.arg("--data-dir").arg(dir.path().join(n.to_string())).args([
+                format!("--name=m{n}"),
+                format!("--listen-client-urls={}", clients[n]),
+                format!("--advertise-client-urls={}", clients[n]),
+                format!("--listen-peer-urls={}", peers[n]),
+                format!("--initial-advertise-peer-urls={}", peers[n]),
+                format!("--initial-cluster={}", all.join(",")),
+            ]);
+            // Version 3.4 asks for this on Arm.
+            etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64").stdout(Stdio::null()).stderr(Stdio::null());
+            (clients[n].clone(), etcd.spawn().expect("etcd, which `make test` fetches"))
+        };
+        Self { members: (0..size).map(member).collect(), _dir: dir }
+    }
+
+    fn once_it_has_a_leader(mut self) -> Option<Self> {
+        let started = eventually("etcd has a leader or has ended", || {
+            let ended = self.members.iter_mut().any(|(_, it)| it.try_wait().unwrap().is_some());
+            if ended { Some(false) } else { self.leader().map(|_| true) }
+        });
+        started.then_some(self)
+    }
+
+    fn leader(&self) -> Option<usize> {
+        let status = |url: &str| {
+            let post = ureq::post(format!("{url}/v3/maintenance/status")).config().proxy(None);
+            let answer =
+                post.timeout_global(Some(Duration::from_secs(1))).build().send("{}").ok()?;
+            serde_json::from_reader::<_, Value>(answer.into_body().into_reader()).ok()
+        };
+        let leads =
+            |it: Value| it["leader"].is_string() && it["leader"] == it["header"]["member_id"];
+        self.members.iter().position(|(url, _)| status(url).is_some_and(leads))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for (_, member) in &mut self.members {
+            let _ = member.kill().and_then(|()| member.wait());
+        }
+    }
+}

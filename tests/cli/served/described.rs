@@ -1,0 +1,97 @@
+//! Walks the OpenAPI description, and holds the server to it.
+
+use serde_json::{Value, json};
+
+use super::http::Call;
+use crate::helpers::{Place, put};
+
+/// Each operation's method and path, and its description.
+fn operations(store: &Place) -> (Value, Vec<(String, Value)>) {
+    let (description, mut all) = (store.anonymous("GET /openapi.json").ok(), Vec::new());
+    for (path, item) in description["paths"].as_object().unwrap() {
+        let methods = item.as_object().unwrap().iter().filter(|(name, _)| *name != "parameters");
+        let path = path.replace("{scope}", "billing").replace(['{', '}'], "");
+        all.extend(
+            methods.map(|(it, what)| (format!("{} {path}", it.to_uppercase()), what.clone())),
+        );
+    }
+    (description, all)
+}
+
+#[test]
+fn each_operation_needs_the_key_that_is_described() {
+    let store = Place::local().served();
+    for (line, operation) in operations(&store).1 {
+        let with_a_body = |call: Call| match operation["operationId"].as_str().unwrap() {
+            "addPublicKey" | "removePublicKey" => {
+                call.body(fencekv::Signer::generate().unwrap().public_key().to_string())
+            }
+            _ => call.json(json!({ "force": true })),
+        };
+        let stranger = store.anonymous(&line).header("Authorization", "Bearer 0123456789abcdef");
+        let open = operation["security"] == json!([]);
+        assert_eq!(stranger.send().status(), if open { 200 } else { 401 }, "{line}");
+        assert_eq!(store.anonymous(&line).send().status() == 200, open, "{line}");
+        let for_admins = operation["security"] == json!([{ "admin": [] }]);
+        assert_eq!(with_a_body(store.http(&line)).send().status() == 403, for_admins, "{line}");
+    }
+}
+
+#[test]
+fn each_operation_answers_with_the_fields_that_are_described() {
+    let (local, signed) = (Place::local().served(), Place::signed().served());
+    let (description, operations) = operations(&local);
+    let signer = fencekv::Signer::from_pem(&signed.shell.read("authority")).unwrap();
+
+    for (line, operation) in operations {
+        let owner = local.client().take_over("billing", "a").unwrap();
+        ["", "key"].iter().for_each(|key| _ = owner.put(key, "v").unwrap());
+        let usual = |line: &str| local.admin(line).token(&owner.token().to_string());
+        let call = match operation["operationId"].as_str().unwrap() {
+            "claim" | "takeOver" => usual(&line).json(json!({ "holder": "b" })),
+            "acquire" => {
+                owner.release().unwrap();
+                usual(&line).json(json!({ "holder": "b", "ttl_ms": 1 }))
+            }
+            "install" => {
+                let incarnation = signed.client().create_scope("billing").unwrap().incarnation;
+                let grant = signer.sign(owner.token().claim(), incarnation, 1);
+                signed.http(&line).json(json!({ "grant": grant }))
+            }
+            "addPublicKey" | "removePublicKey" => {
+                signed.admin(&line).body(signer.public_key().to_string())
+            }
+            "write" => usual(&line).json(put("k")),
+            "outcome" => usual(&format!("{line}?since=0")),
+            "revoke" | "reincarnate" | "drop" => usual(&line).json(json!({ "force": true })),
+            "relay" => usual(&line).json(json!("hello")),
+            _ => usual(&line),
+        };
+
+        let answer = call.send();
+        assert_eq!(answer.status(), 200, "{line}");
+        let kind = answer.header("content-type").unwrap().split(';').next().unwrap();
+        let content = operation["responses"]["200"]["content"].get(kind).expect(&line);
+        if kind == "application/json" {
+            assert_fits(&answer.json(), &content["schema"], &description);
+        }
+    }
+}
+
+/// An object has every required field and none that is not described, at any depth.
+fn assert_fits(value: &Value, schema: &Value, description: &Value) {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return assert_fits(value, description.pointer(&reference[1..]).unwrap(), description);
+    }
+    for item in value.as_array().into_iter().flatten() {
+        assert_fits(item, &schema["items"], description);
+    }
+    for name in schema["required"].as_array().into_iter().flatten() {
+        assert!(value.get(name.as_str().unwrap()).is_some(), "no {name} in {value}");
+    }
+    if let (Some(fields), Some(described)) = (value.as_object(), schema["properties"].as_object()) {
+        for (name, field) in fields {
+            assert_fits(field, described.get(name).expect(name), description);
+        }
+    }
+}

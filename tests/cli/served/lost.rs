@@ -1,0 +1,130 @@
+//! Lost answers and late requests: each write and takeover happens once.
+
+use std::time::Duration;
+
+use fencekv::{Batch, Condition};
+use serde_json::json;
+
+use super::proxy::{Fate, Proxy, lose_answer};
+use crate::helpers::{Place, put};
+
+fn position(store: &Place) -> u64 {
+    store.client().position().unwrap().get()
+}
+
+fn if_present(key: &str) -> Batch {
+    Batch::new().require("flag", Condition::Present).put(key, "v").clone()
+}
+
+#[test]
+fn a_write_whose_answer_is_lost_happens_once_and_is_no_repeat() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap();
+
+    proxy.plan([lose_answer(), lose_answer(), Fate::Pass, lose_answer(), Fate::Pass, Fate::Pass]);
+    let batch = Batch::new().op_id("1").require("k", Condition::Absent).put("k", "v").clone();
+    let receipt = owner.write(batch).unwrap();
+    assert_eq!((receipt.position.get(), receipt.repeat, position(&store)), (2, false, 2));
+    proxy.plan([]);
+}
+
+#[test]
+fn a_write_that_committed_is_not_reported_as_stale() {
+    let store = Place::local().served();
+    let ((proxy, client), rival) = (Proxy::before(&store), store.client());
+    let owner = client.take_over("billing", "a").unwrap();
+
+    proxy.plan([Fate::LoseAnswer(Box::new(move || _ = rival.take_over("billing", "b").unwrap()))]);
+    assert_eq!(owner.put("k", "v").unwrap().position, 2);
+    proxy.plan([Fate::Hold]);
+    assert_eq!(owner.put("k", "late").unwrap_err().name(), "stale");
+}
+
+#[test]
+fn a_copy_that_arrives_after_its_retry_changes_nothing() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap();
+
+    proxy.plan([Fate::Hold]);
+    owner.put("k", "first").unwrap();
+    owner.put("k", "second").unwrap();
+    proxy.plan([Fate::Hold]);
+    assert_eq!(owner.write(if_present("refused")).unwrap_err().name(), "condition_failed");
+    owner.put("flag", "up").unwrap();
+
+    proxy.release();
+    assert_eq!(owner.multi_get(["k", "refused"]), Ok(vec![Some(b"second".into()), None]));
+}
+
+#[test]
+fn a_refused_line_does_not_commit_behind_a_later_one_when_it_is_sent_again() {
+    let store = Place::local().served();
+    let ((proxy, _), owner) = (Proxy::before(&store), store.take_over("a"));
+    let mut guarded = put("guarded");
+    guarded["conditions"] = json!([{ "present": { "key": "flag" } }]);
+
+    proxy.plan([lose_answer()]);
+    let apply = owner.apply([guarded, put("flag")]).arg("--store").arg(&proxy.url);
+    assert_eq!(apply.exits(4).verdicts(), ["conflict", "ok"]);
+    assert_eq!(store.keys(), ["flag"]);
+}
+
+#[test]
+fn retries_evict_none_of_the_users_receipts() {
+    let store = Place::local().served_with("--retention 2");
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap();
+    let mine = || owner.write(Batch::new().op_id("mine").put("k", "v").clone()).unwrap();
+
+    assert!(!mine().repeat);
+    for _ in 0..10 {
+        proxy.plan([lose_answer()]);
+        owner.put("other", "v").unwrap();
+    }
+    assert!(mine().repeat);
+    assert_eq!(position(&store), 12);
+}
+
+#[test]
+fn a_takeover_whose_answer_is_lost_uses_one_generation_and_deposes_no_successor() {
+    let store = Place::local().served();
+    let ((proxy, client), rival) = (Proxy::before(&store), store.client());
+
+    proxy.plan([lose_answer()]);
+    let owner = client.take_over("billing", "a").unwrap();
+    assert_eq!((owner.generation().get(), owner.receipt().repeat), (1, false));
+
+    proxy.plan([Fate::LoseAnswer(Box::new(move || _ = rival.take_over("billing", "b").unwrap()))]);
+    assert_eq!(client.take_over("billing", "a").unwrap_err().name(), "stale");
+
+    proxy.plan([Fate::Hold]);
+    assert_eq!(client.take_over("billing", "a").unwrap().generation(), 4);
+    let successor = client.take_over("billing", "b").unwrap();
+    proxy.release();
+    assert_eq!(successor.put("k", "v").unwrap().generation, 5);
+}
+
+#[test]
+fn a_late_copy_of_a_forced_revoke_cannot_hit_a_successor() {
+    let store = Place::local().served();
+    let (proxy, _) = Proxy::before(&store);
+    store.take_over("a");
+
+    proxy.plan([Fate::Hold]);
+    store.run("scope revoke billing --force --store").arg(&proxy.url).ok();
+    let successor = store.take_over("b");
+    proxy.release();
+    successor.run("put billing k v").ok();
+}
+
+#[test]
+fn a_write_that_cannot_be_settled_has_an_unknown_outcome() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap().with_patience(Duration::from_secs(1));
+
+    proxy.plan((0..1000).map(|_| Fate::Hold));
+    assert_eq!(owner.put("k", "v").unwrap_err().name(), "outcome_unknown");
+}

@@ -1,0 +1,14 @@
+//! What only a server has. The commands that a directory has too are in `open_store`.
+
+mod bounds;
+mod client;
+mod cluster;
+mod described;
+mod etcd;
+mod http;
+mod life;
+mod lost;
+mod proxy;
+mod rest;
+mod run;
+mod workers;

@@ -1,0 +1,83 @@
+//! A proxy that does to the next writes, takeovers and changes what a test tells it to.
+
+use std::collections::VecDeque;
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use fencekv::client::Client;
+
+use super::http::{Message, connect};
+use crate::helpers::Place;
+
+pub enum Fate {
+    Pass,
+    /// The server answers, something happens, and then the client's connection breaks.
+    LoseAnswer(Box<dyn FnOnce() + Send>),
+    /// The client's connection breaks, and the request waits for [`Proxy::release`].
+    Hold,
+}
+
+pub fn lose_answer() -> Fate {
+    Fate::LoseAnswer(Box::new(|| {}))
+}
+
+#[derive(Clone)]
+pub struct Proxy {
+    pub url: String,
+    server: String,
+    fates: Arc<Mutex<VecDeque<Fate>>>,
+    held: Arc<Mutex<Vec<Message>>>,
+}
+
+impl Proxy {
+    pub fn before(store: &Place) -> (Self, Client) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (url, server) =
+            (format!("http://{}", listener.local_addr().unwrap()), store.url().into());
+        let proxy = Self { url, server, fates: Arc::default(), held: Arc::default() };
+        let shared = proxy.clone();
+        thread::spawn(move || {
+            for (stream, proxy) in listener.incoming().zip(std::iter::repeat(shared)) {
+                thread::spawn(move || proxy.relay(&stream.unwrap()));
+            }
+        });
+        let client = Client::connect(&proxy.url, &store.key("admin").parse().unwrap()).unwrap();
+        (proxy, client)
+    }
+
+    pub fn plan(&self, fates: impl IntoIterator<Item = Fate>) {
+        let mut planned = self.fates.lock().unwrap();
+        assert!(planned.is_empty(), "the last plan did not come to pass");
+        planned.extend(fates);
+    }
+
+    /// Delivers what was held.
+    pub fn release(&self) {
+        let held = std::mem::take(&mut *self.held.lock().unwrap());
+        assert!(!held.is_empty());
+        held.iter().for_each(|request| _ = self.forward(request));
+    }
+
+    fn relay(&self, client: &TcpStream) {
+        while let Some(request) = Message::read(client) {
+            let kinds = ["write", "take_over", "operate"];
+            let changes = kinds.iter().any(|kind| request.json().get(kind).is_some());
+            let fate = changes.then(|| self.fates.lock().unwrap().pop_front());
+            match fate.flatten().unwrap_or(Fate::Pass) {
+                Fate::Pass => self.forward(&request).write(client),
+                Fate::LoseAnswer(meanwhile) => {
+                    self.forward(&request);
+                    return meanwhile();
+                }
+                Fate::Hold => return self.held.lock().unwrap().push(request),
+            }
+        }
+    }
+
+    fn forward(&self, request: &Message) -> Message {
+        let server = connect(&self.server);
+        request.write(&server);
+        Message::from(&server)
+    }
+}

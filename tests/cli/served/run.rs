@@ -1,0 +1,126 @@
+//! `fencekv run` under the local authority.
+
+use std::thread;
+
+use rustix::process::Signal;
+
+use crate::helpers::{Conversation, Place, Run, assert_says, eventually};
+
+impl Place {
+    /// `fencekv run billing`, with a shell script as the command.
+    pub fn job(&self, flags: &str, script: &str) -> Run {
+        self.run(&format!("run billing {flags} -- sh -c")).arg(script)
+    }
+}
+
+/// A job that holds the scope until its standard input ends.
+pub fn holder(store: &Place, flags: &str) -> Conversation {
+    let job = store.job(flags, "echo started; cat").converse();
+    assert_eq!(job.hear(), "started");
+    job
+}
+
+fn await_end_of(pid: &str) {
+    let is_gone = || {
+        let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output();
+        matches!(state.unwrap().stdout.trim_ascii(), [] | [b'Z', ..]).then_some(())
+    };
+    eventually("the process ends", is_gone);
+}
+
+#[test]
+fn the_command_runs_as_the_owner_and_the_scope_is_released_after_it() {
+    let store = Place::local().served();
+    let script =
+        r#"fencekv put "$FENCEKV_SCOPE" k "$FENCEKV_GENERATION $FENCEKV_INCARNATION"; exit 7"#;
+    store.job("--holder cron", script).exits(7);
+    assert_eq!(store.run("get billing k").ok(), format!("1 {}", store.incarnation()));
+    assert_eq!(
+        (&store.fence()["holder"], &store.fence()["owned"]),
+        (&"cron".into(), &false.into())
+    );
+}
+
+#[test]
+fn arguments_reach_the_command_as_they_are() {
+    let store = Place::local().served();
+    let printed = store.run("run billing -- printf %s, --json").arg("a b; $HOME").ok();
+    assert_eq!(printed, "--json,a b; $HOME,");
+}
+
+#[test]
+fn its_own_statuses_are_distinct() {
+    let store = Place::local().served();
+    store.shell.write("text", "");
+    store.run("run billing -- ./missing").fails(127);
+    store.run("run billing -- ./text").fails(126);
+    store.job("", "kill -KILL $$").exits(128 + 9);
+    store.run("run billing --ttl soon -- true").fails(125);
+    store.run("run billing").fails(125);
+    store.job("--api-key 0123456789abcdef", "true").fails(125);
+    assert_says(&store.job("--store store", "true").fails(125), "fencekv serve");
+
+    let _holder = holder(&store, "--holder first --ttl 1h");
+    assert_says(&store.job("--no-wait", "true").fails(124), "first");
+    store.job("--timeout 50ms", "true").fails(124);
+}
+
+#[test]
+fn the_lease_is_renewed_and_the_next_job_waits_for_the_release() {
+    let store = Place::local().served();
+    let first = holder(&store, "--ttl 2s");
+    store.job("--timeout 5s", "true").fails(124);
+    let second = store.job("", "echo $FENCEKV_GENERATION").converse();
+    assert_eq!(first.end(), Some(0));
+    assert_eq!(second.hear(), "2");
+}
+
+#[test]
+fn signals_are_passed_on() {
+    let store = Place::local().served();
+    let script =
+        "trap 'echo hup' HUP; trap 'exit 9' TERM; echo started; while :; do sleep 0.05; done";
+    let mut job = store.job("", script).converse();
+    job.hear();
+    job.signal(Signal::HUP);
+    assert_eq!(job.hear(), "hup");
+    job.signal(Signal::TERM);
+    assert_eq!(job.status(), Some(9));
+    assert_eq!(store.fence()["owned"], false);
+}
+
+#[test]
+fn a_replaced_jobs_whole_process_group_ends_even_if_it_ignores_sigterm() {
+    let store = Place::local().served();
+    let script = "(trap '' TERM; exec sh -c 'echo $$; exec sleep 1000') & wait";
+    let mut job = store.job("--ttl 1h --kill-after 100ms", script).converse();
+    let grandchild = job.hear();
+    store.take_over("operator");
+    assert_eq!(job.status(), Some(123));
+    await_end_of(&grandchild);
+    assert_eq!(store.fence()["owned"], true);
+}
+
+#[test]
+fn a_job_ends_when_its_time_to_live_passes_unrenewed() {
+    let store = Place::local().served();
+    let mut job = store.job("--ttl 2s", "echo $$; exec sleep 1000").converse();
+    let command = job.hear();
+    store.server.as_ref().unwrap().signal(Signal::STOP);
+    assert_eq!(job.status(), Some(123));
+    await_end_of(&command);
+}
+
+#[test]
+fn three_hosts_with_one_cron_line_run_the_job_to_success_once() {
+    let store = Place::local().served();
+    let fails_at_first = "echo ran >> log; [ $(wc -l < log) -gt 1 ]";
+    let mut statuses = thread::scope(|scope| {
+        let jobs = [(); 3].map(|()| store.job("--once monday", fails_at_first));
+        jobs.map(|job| scope.spawn(|| job.ends().status)).map(|host| host.join().unwrap())
+    });
+    statuses.sort();
+    assert_eq!(statuses, [Some(0), Some(0), Some(1)]);
+    assert_eq!(store.shell.read("log"), "ran\nran\n");
+    assert_eq!(store.job("--once tuesday", "echo ran").ok(), "ran\n");
+}
