@@ -75,11 +75,13 @@ impl Globals {
 
     /// With the authority that the store was created with, as far as a command line can be it.
     pub(super) fn options_for(&self, store: &Path) -> Result<Options> {
-        Ok(match (Store::scheme_at(store)?, self.etcd()?) {
-            (Scheme::Local, _) => self.options(),
-            (Scheme::Signed, _) => self.options().signed([]),
-            (scheme, Some(etcd)) if is_etcd(&scheme) => self.options().authority(etcd),
-            (Scheme::Outside(_), _) => self.options().administrative(),
+        Ok(match Store::scheme_at(store)? {
+            Scheme::Local => self.options(),
+            Scheme::Signed => self.options().signed([]),
+            scheme if is_etcd(&scheme) && self.etcd.is_some() => {
+                self.etcd()?.into_iter().fold(self.options(), Options::authority)
+            }
+            Scheme::Outside(_) => self.options().administrative(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Client;
 use super::transport::{Miss, Patience, harmless};
 use crate::authority::{Entropy, OsEntropy};
-use crate::wire::{Delivery, JsonBatch, Reply, Request, Sent, Written};
+use crate::wire::{self, Delivery, JsonBatch, Reply, Request, Sent, Written};
 use crate::words::millis;
 use crate::{Error, Receipt, Result, Token};
 
@@ -45,14 +45,11 @@ impl Client {
             has_batch = !terms.batch.batch.ops.is_empty();
         }
         let answer = self.poll(request, patience, |request, answer| {
-            let Err(Error::LeaseHeld { .. }) = answer else { return false };
-            // Nothing has committed so far, so a later position serves as well.
-            if let Request::TakeOver { terms, .. } = request
-                && let Some(delivery) = &mut terms.batch.delivery
-            {
-                delivery.since = self.transport.position(self.patience).unwrap_or(delivery.since);
+            let held = matches!(answer, Err(Error::LeaseHeld { .. }));
+            if held && let Ok(position) = self.transport.position(self.patience) {
+                request.not_delivered_by(position);
             }
-            true
+            held
         });
         // Without a batch, a refusal tells all that matters: the caller is not the owner.
         answer.map_err(|error| doubted(error, patience.in_doubt && has_batch))
@@ -90,6 +87,7 @@ impl Client {
         stop_on_error: bool,
         patience: &mut Patience,
     ) -> Result<Vec<Result<Receipt>>> {
+        wire::check_batches(&batches)?;
         self.name(&mut batches)?;
         loop {
             let mut request =

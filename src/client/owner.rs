@@ -40,8 +40,9 @@ impl Owner {
         self.client().execute(Request::write(self.token.clone(), batch.try_into()?))?.into_receipt()
     }
 
-    /// Commits batches in order, in one round trip, as a [`Pipeline`](crate::Pipeline) does: one
-    /// failure fails all that follow it. If one is malformed, none is sent.
+    /// Commits up to 10,000 batches in order, in one round trip. As in a
+    /// [`Pipeline`](crate::Pipeline), one failure fails all that follow it. If one is malformed,
+    /// none is sent.
     pub fn write_all(
         &self,
         batches: impl IntoIterator<Item = Batch>,

@@ -10,13 +10,13 @@ use crate::wire::{Reply, Request};
 pub(super) async fn execute(server: &Server, mut request: Request) -> Result<Reply, Problem> {
     let wait = Duration::from_millis(request.wait_ms().map_or(0, std::mem::take));
     let scope = match &request {
-        Request::TakeOver { claim, .. } if !wait.is_zero() => claim.scope(),
-        Request::Resume { token, .. } if !wait.is_zero() => token.scope(),
+        Request::TakeOver { claim, .. } if !wait.is_zero() => claim.scope().to_owned(),
+        Request::Resume { token, .. } if !wait.is_zero() => token.scope().to_owned(),
         _ => return Ok(handler::execute(&server.store, request).await?),
     };
     let (started, mut draining) = (Instant::now(), server.draining.subscribe());
     loop {
-        let changed = server.store.fence_changed(scope)?;
+        let changed = server.store.fence_changed(&scope)?;
         let answer = handler::execute(&server.store, request.clone()).await;
         let left = wait.saturating_sub(started.elapsed());
         let nap = match (&request, &answer) {
@@ -31,5 +31,7 @@ pub(super) async fn execute(server: &Server, mut request: Request) -> Result<Rep
                 return Err(Problem::busy("the server is shutting down"));
             }
         }
+        // A copy of it that had committed meanwhile would have woken us, so its record is still new.
+        request.not_delivered_by(server.store.position());
     }
 }

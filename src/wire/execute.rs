@@ -46,6 +46,7 @@ pub(crate) async fn execute(store: &Store, request: Request) -> Result<Reply> {
         }
         Request::Release { token } => change(Change::release(&token)).await?,
         Request::Write { token, batches, stop_on_error } => {
+            super::check_batches(&batches)?;
             write(store, &token, batches, stop_on_error).await
         }
         Request::Outcome { token, op_id, since } => {

@@ -17,7 +17,9 @@ pub(crate) use batch::{Check, JsonBatch, Op};
 pub(crate) use bytes::{Key, Value};
 pub(crate) use execute::execute;
 pub(crate) use reply::{Failure, JsonEntry, Owned, Reply, Written};
-pub(crate) use request::{Bounds, Reader, Request, Sent, Terms, same_scope, token_for};
+pub(crate) use request::{
+    Bounds, Reader, Request, Sent, Terms, check_batches, same_scope, token_for,
+};
 
 pub(crate) use crate::fence::{Delivery, Seen, Verb};
 

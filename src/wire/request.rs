@@ -11,6 +11,7 @@ use crate::store::Wish;
 use crate::words::millis;
 use crate::{
     Batch, Change, Claim, Error, Grant, KeyRange, Position, PublicKey, Result, Takeover, Token,
+    limits,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -205,6 +206,11 @@ impl Terms {
     }
 }
 
+/// Far fewer than the deliveries that a scope keeps.
+pub(crate) fn check_batches(batches: &[Sent]) -> Result<()> {
+    limits::at_most(batches.len(), 10_000, "batches in one request")
+}
+
 impl From<JsonBatch> for Sent {
     fn from(batch: JsonBatch) -> Self {
         Self { batch, delivery: None }
@@ -256,6 +262,15 @@ impl Request {
             Self::TakeOver { terms, .. } => Some(&mut terms.wait_ms),
             Self::Resume { wait_ms, .. } => Some(wait_ms),
             _ => None,
+        }
+    }
+
+    /// Keeps a waiting takeover from growing too old to be told from a copy of itself.
+    pub(crate) fn not_delivered_by(&mut self, position: Position) {
+        if let Self::TakeOver { terms, .. } = self
+            && let Some(delivery) = &mut terms.batch.delivery
+        {
+            delivery.since = position;
         }
     }
 

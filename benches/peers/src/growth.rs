@@ -33,7 +33,7 @@ pub fn report(dir: &Path) -> Result<()> {
     ] {
         for size in sizes {
             // What a kill leaves to replay depends on when the last flush was, so the sizes differ.
-            let run = |more| fill_and_reopen(role, size + more, TempDir::new_in(dir)?.path());
+            let run = |more: u64| fill_and_reopen(role, size + more, TempDir::new_in(dir)?.path());
             let step = if unit == "scopes" { 20_000 } else { 65_000 };
             let mut runs = [run(0)?, run(step)?, run(2 * step)?];
             runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));

@@ -128,3 +128,20 @@ fn a_write_that_cannot_be_settled_has_an_unknown_outcome() {
     proxy.plan((0..1000).map(|_| Fate::Hold));
     assert_eq!(owner.put("k", "v").unwrap_err().name(), "outcome_unknown");
 }
+
+#[test]
+fn a_contender_still_gets_the_scope_after_waiting_through_more_writes_than_are_remembered() {
+    let store = Place::local().served();
+    let (client, ttl) = (store.client(), Duration::from_secs(3600));
+    let owner = client.acquire("billing", "a", ttl).unwrap();
+    std::thread::scope(|scope| {
+        let contender = scope.spawn(|| client.acquire_within("billing", "b", ttl, ttl));
+        for _ in 0..21 {
+            let written = owner.write_all(vec![Batch::new(); 10_000]).unwrap();
+            assert!(written.iter().all(Result::is_ok));
+        }
+        assert_eq!(owner.write_all(vec![Batch::new(); 10_001]).unwrap_err().name(), "too_large");
+        owner.release().unwrap();
+        assert_eq!(contender.join().unwrap().unwrap().generation(), 2);
+    });
+}
