@@ -1,6 +1,6 @@
 //! What can be asked of the rule, and what it answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Borrow, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::{Generation, Incarnation, Position};
 pub(crate) type KeyBytes = [u8; 32];
 
 pub(crate) enum Request {
-    Write(Arc<Credential>, SealedBatch),
+    Write(Arc<dyn Borrow<Credential> + Send + Sync>, SealedBatch),
     /// Is this the token installed? Changes nothing.
     Check(Arc<Credential>),
     Renew(Arc<Credential>),
@@ -96,8 +96,8 @@ pub(crate) enum Consequence {
 impl Request {
     pub(crate) fn scope(&self) -> Option<&Scope> {
         match self {
-            Self::Write(token, _)
-            | Self::Check(token)
+            Self::Write(bearer, _) => Some(&(**bearer).borrow().scope),
+            Self::Check(token)
             | Self::Renew(token)
             | Self::Release(token)
             | Self::Outcome { token, .. } => Some(&token.scope),

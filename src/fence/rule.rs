@@ -28,7 +28,7 @@ pub(crate) fn decide(
     draft: &mut Draft,
 ) -> Result<Decision> {
     match request {
-        Request::Write(token, batch) => write(token, batch, state, cx, draft),
+        Request::Write(bearer, batch) => write((**bearer).borrow(), batch, state, cx, draft),
         Request::Install(request) => install(request, state, cx, draft),
         Request::Check(token) => {
             let fence = fence_of(&token.scope, token.incarnation, state, cx)?;

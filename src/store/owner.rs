@@ -1,5 +1,6 @@
 //! `Owner`: the only way to write.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -31,17 +32,28 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Owner(Arc<Hold>);
-
-struct Hold {
+pub struct Owner {
     store: Store,
+    hold: Arc<Hold>,
+}
+
+/// A queued write shares this. What it touches comes first, so that a write through one of many
+/// owners misses the processor's cache once.
+#[repr(C)]
+struct Hold {
+    /// The ticket of the latest submit, which reads wait for.
+    submitted: AtomicU64,
+    credential: Credential,
     token: Token,
-    credential: Arc<Credential>,
     space: Space,
     installed: Receipt,
     watch: Arc<Watch>,
-    /// The ticket of the latest submit, which reads wait for.
-    submitted: AtomicU64,
+}
+
+impl Borrow<Credential> for Hold {
+    fn borrow(&self) -> &Credential {
+        &self.credential
+    }
 }
 
 /// Writing.
@@ -63,7 +75,7 @@ impl Owner {
 
     /// Commits a batch, and returns when it is durable.
     pub fn write(&self, batch: Batch) -> Result<Receipt> {
-        self.0.store.send(self.request(batch), Haste::Waits).wait()
+        self.store.send(self.request(batch), Haste::Waits).wait()
     }
 
     /// Queues a batch behind this owner's earlier ones, blocking only while the queue is full.
@@ -102,7 +114,7 @@ impl Owner {
 
     /// [`Store::outcome`] with this owner's token.
     pub fn outcome(&self, op_id: &str, since: Position) -> Result<Outcome> {
-        self.0.store.outcome(self.token(), op_id, since)
+        self.store.outcome(self.token(), op_id, since)
     }
 }
 
@@ -115,8 +127,8 @@ impl Owner {
 
     /// A key's value with its version.
     pub fn get_versioned(&self, key: impl AsRef<[u8]>) -> Result<Option<Versioned>> {
-        let key = view::data_key(self.0.space, key.as_ref())?;
-        self.fenced(|| self.0.store.0.tables.get(&key))?.map(Versioned::new).transpose()
+        let key = view::data_key(self.hold.space, key.as_ref())?;
+        self.fenced(|| self.store.0.tables.get(&key))?.map(Versioned::new).transpose()
     }
 
     /// [`View::multi_get`] on a snapshot taken now.
@@ -154,7 +166,7 @@ impl Owner {
 
     /// The scope as it is now. The view stays readable, and the same, after a takeover.
     pub fn snapshot(&self) -> Result<View> {
-        Ok(View::new(self.fenced(|| self.0.store.0.tables.snapshot())?, self.0.space))
+        Ok(View::new(self.fenced(|| self.store.0.tables.snapshot())?, self.hold.space))
     }
 }
 
@@ -162,7 +174,7 @@ impl Owner {
 impl Owner {
     /// The token, with which [`Store::resume`] gives this owner again.
     pub fn token(&self) -> &Token {
-        &self.0.token
+        &self.hold.token
     }
 
     /// The scope's name.
@@ -182,7 +194,7 @@ impl Owner {
 
     /// The receipt of this generation's install. It is a repeat after a retry or a resume.
     pub fn receipt(&self) -> Receipt {
-        self.0.installed
+        self.hold.installed
     }
 
     /// Starts the lease's time over. It writes nothing, and works on an expired lease for as long
@@ -203,13 +215,13 @@ impl Owner {
 
     /// Completes when this owner can no longer write, with the error that a write would get.
     pub async fn replaced(&self) -> Error {
-        self.0.watch.fired().await;
+        self.hold.watch.fired().await;
         self.ask_async(Request::Check).await.err().unwrap_or(Error::Closed)
     }
 
     /// Like [`replaced`](Owner::replaced), but blocks, for at most `timeout`.
     pub fn wait_replaced(&self, timeout: Duration) -> Option<Error> {
-        self.0.watch.wait(Instant::now().checked_add(timeout)).then(|| self.refusal())
+        self.hold.watch.wait(Instant::now().checked_add(timeout)).then(|| self.refusal())
     }
 }
 
@@ -221,31 +233,34 @@ impl Owner {
         installed: Receipt,
         watch: Arc<Watch>,
     ) -> Self {
-        let (credential, submitted) = (Arc::new(token.credential()), AtomicU64::new(0));
-        Self(Arc::new(Hold { store, token, credential, space, installed, watch, submitted }))
+        let (credential, submitted) = (token.credential(), AtomicU64::new(0));
+        Self {
+            store,
+            hold: Arc::new(Hold { submitted, credential, token, space, installed, watch }),
+        }
     }
 
     pub(super) fn store(&self) -> &Store {
-        &self.0.store
+        &self.store
     }
 
     pub(super) fn request(&self, batch: Batch) -> Result<Request> {
-        Ok(Request::Write(self.0.credential.clone(), batch.seal()?))
+        Ok(Request::Write(self.hold.clone(), batch.seal()?))
     }
 
     fn prepare(&self, batch: Batch) -> (Pending, Option<Job>) {
-        self.0.store.prepare(self.request(batch))
+        self.store.prepare(self.request(batch))
     }
 
     pub(super) fn enqueue(&self, job: Option<Job>) {
-        let ticket = job.and_then(|job| self.0.store.0.engine.submit(job, Haste::MovesOn));
-        self.0.submitted.fetch_max(ticket.unwrap_or(0), SeqCst);
+        let ticket = job.and_then(|job| self.store.0.engine.submit(job, Haste::MovesOn));
+        self.hold.submitted.fetch_max(ticket.unwrap_or(0), SeqCst);
     }
 
     pub(super) async fn enqueue_async(&self, job: Option<Job>) {
         let Some(job) = job else { return };
-        let ticketed = |ticket| _ = self.0.submitted.fetch_max(ticket, SeqCst);
-        self.0.store.0.engine.submit_async(job, ticketed).await;
+        let ticketed = |ticket| _ = self.hold.submitted.fetch_max(ticket, SeqCst);
+        self.store.0.engine.submit_async(job, ticketed).await;
     }
 
     fn write_one(&self, fill: impl FnOnce(&mut Batch) -> &mut Batch) -> Result<Receipt> {
@@ -255,22 +270,22 @@ impl Owner {
     }
 
     fn ask(&self, request: fn(Arc<Credential>) -> Request) -> Result<Receipt> {
-        self.0.store.send(Ok(request(self.0.credential.clone())), Haste::Waits).wait()
+        self.store.send(Ok(request(self.hold.credential.clone().into())), Haste::Waits).wait()
     }
 
     async fn ask_async(&self, request: fn(Arc<Credential>) -> Request) -> Result<Receipt> {
-        self.0.store.send_async(Ok(request(self.0.credential.clone()))).await.await
+        self.store.send_async(Ok(request(self.hold.credential.clone().into()))).await.await
     }
 
     /// Reads first and checks the fence afterwards, which is sound because ownership never
     /// returns: if it holds now, it held during the read.
     fn fenced<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.0.store.0.engine.has_answered(self.0.submitted.load(SeqCst)) {
+        if !self.store.0.engine.has_answered(self.hold.submitted.load(SeqCst)) {
             // It is answered after everything that was queued before it.
             self.ask(Request::Check)?;
         }
         let found = read();
-        if self.0.watch.has_fired() { Err(self.refusal()) } else { found }
+        if self.hold.watch.has_fired() { Err(self.refusal()) } else { found }
     }
 
     /// Why the watch fired, in the rule's own words.

@@ -1,3 +1,6 @@
+#[cfg(feature = "json")]
+use std::sync::Arc;
+
 use crate::commit::{Chain, Job};
 use crate::fence::Request;
 use crate::{Batch, Error, Owner, Pending, Result, Store};
@@ -74,7 +77,7 @@ impl Store {
         batch: Batch,
         haste: crate::commit::Haste,
     ) -> Pending {
-        self.send(batch.seal().map(|it| Request::Write(token.credential().into(), it)), haste)
+        self.send(batch.seal().map(|it| Request::Write(Arc::new(token.credential()), it)), haste)
     }
 
     /// Lets a store without threads run one stage of its commit path.
@@ -94,8 +97,7 @@ impl Store {
         batches: impl Iterator<Item = Result<Batch>>,
         stop_on_error: bool,
     ) -> Vec<Pending> {
-        let (token, mut run, mut all) =
-            (std::sync::Arc::new(token.credential()), Run::default(), Vec::new());
+        let (token, mut run, mut all) = (Arc::new(token.credential()), Run::default(), Vec::new());
         for batch in batches {
             let request = batch.and_then(Batch::seal).map(|it| Request::Write(token.clone(), it));
             let (pending, job) =

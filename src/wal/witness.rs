@@ -79,9 +79,12 @@ impl Witness {
             .map_err(Error::io(&home.witness))
     }
 
+    /// After a failed sync, `said` may be in the page cache alone. So it is written again before
+    /// the other slot, which may be the only whole one on the device, is put at risk.
     pub(super) fn open(home: &Home, said: Testimony) -> Result<Self> {
         let file = home.disk.open(&home.witness).map_err(Error::io(&home.witness))?;
-        Ok(Self { home: home.clone(), file, said })
+        let witness = Self { home: home.clone(), file, said };
+        witness.write(said).map(|()| witness)
     }
 
     pub(super) fn said(&self) -> Testimony {
@@ -90,11 +93,13 @@ impl Witness {
 
     pub(super) fn testify(&mut self, reached: Link, floor: Position) -> Result<()> {
         let next = Testimony { turn: self.said.turn.saturating_add(1), reached, floor };
-        let offset = next.turn % 2 * SLOT_SPACING as u64;
-        (self.file.write_at(offset, &next.encode(self.home.store)))
+        self.write(next).map(|()| self.said = next)
+    }
+
+    fn write(&self, testimony: Testimony) -> Result<()> {
+        let offset = testimony.turn % 2 * SLOT_SPACING as u64;
+        (self.file.write_at(offset, &testimony.encode(self.home.store)))
             .and_then(|()| self.file.sync())
-            .map_err(Error::io(&self.home.witness))?;
-        self.said = next;
-        Ok(())
+            .map_err(Error::io(&self.home.witness))
     }
 }

@@ -81,3 +81,24 @@ fn a_halted_store_tells_its_owners_without_being_asked() {
         assert!(matches!(other.wait_replaced(Default::default()), Some(Error::Halted { .. })));
     });
 }
+
+#[test]
+fn faults_in_two_recoveries_in_a_row_leave_one_whole_slot_in_the_witness() {
+    const WITNESS_WRITE: u64 = 2;
+    for (seed, failure, cut) in (0..3000).map(|n| (n, n % 10, n / 10 % 10)) {
+        let machine = Machine::new(seed);
+        let options = machine.host(Options::new().wal_limit(4 << 10));
+        let store = options.create("/store").unwrap();
+        store.take_over("billing", "a").unwrap();
+        machine.fail_after(WITNESS_WRITE, Fault::PowerCut);
+        store.take_over("billing", "b").unwrap_err();
+
+        for (ios, fault) in [(failure, Fault::FailOnce), (cut, Fault::PowerCut)] {
+            machine.restart();
+            machine.fail_after(ios, fault);
+            drop(options.open("/store"));
+        }
+        machine.restart();
+        assert_eq!(options.open("/store").unwrap().scope("billing").unwrap().generation, 2);
+    }
+}
