@@ -24,7 +24,8 @@ lint: setup
 bench: setup
 	cargo bench --locked
 
-PEERS = cargo run --locked --release --package fencekv-peers --
+# Otherwise the bundled SQLite would use fsync, and the others fdatasync.
+PEERS = LIBSQLITE3_FLAGS=-DHAVE_FDATASYNC=1 cargo run --locked --release --package fencekv-peers --
 compare: etcd
 	$(PEERS) --chart docs/speed.svg
 	$(PEERS) --growth

@@ -39,7 +39,9 @@ impl Coordinator {
         group.generation += 1;
         let generation = group.generation;
         for (claim, incarnation) in claims {
-            group.assigned.insert((claim.scope().into(), *incarnation), (generation, claim.hash()));
+            group
+                .assigned
+                .insert((claim.scope().into(), *incarnation), (generation, claim.hash_hex()));
         }
         generation
     }
@@ -53,7 +55,7 @@ impl Authority for Coordinator {
     fn vouch(&self, grant: &Grant) -> Vouch {
         let token = grant.token();
         let partition = (token.scope().into(), token.incarnation());
-        let claimed = (token.generation().get(), token.claim().hash());
+        let claimed = (token.generation().get(), token.claim().hash_hex());
         if self.0.lock().unwrap().assigned.get(&partition) == Some(&claimed) {
             Vouch::Yes
         } else {

@@ -39,6 +39,6 @@ pub(crate) fn base_url(text: &str) -> Result<String> {
             let fits = port == Some("") || uri.port_u16().is_some();
             if fits { Ok(url.into()) } else { Err(invalid("its port is not one")) }
         }
-        _ => Err(invalid("it starts with http:// or https://, and a host")),
+        _ => Err(invalid("it has to start with http:// or https://, and a host")),
     }
 }

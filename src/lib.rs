@@ -66,8 +66,8 @@ mod words;
 pub use authority::{Authority, Grant, PublicKey, Scheme, Signer, Vouch};
 pub use commit::{Clock, Counters, Pending};
 pub use fence::{
-    Batch, ChangeKind, Claim, Condition, Effect, EffectState, HistoryEntry, KeyRange, Outcome,
-    Protection, Receipt, Recovery, Token, limits,
+    Batch, ChangeKind, Claim, Condition, Effect, EffectRecovery, EffectState, HistoryEntry,
+    KeyRange, Outcome, Protection, Receipt, Token, limits,
 };
 pub use store::{
     Backup, Change, Entry, Loss, Options, Owner, Pipeline, Salvage, Scan, ScopeInfo, Stats, Store,

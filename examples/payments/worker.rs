@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fencekv::{Batch, Effect, Entry, Owner, Protection, Recovery, Store};
+use fencekv::{Batch, Effect, EffectRecovery, Entry, Owner, Protection, Store};
 
 use super::Result;
 use super::bucket::Bucket;
@@ -71,8 +71,8 @@ impl Worker<'_> {
         for effect in self.orders.unresolved_effects()? {
             let effect = effect?;
             match effect.protection.recovery() {
-                Recovery::Repeat => self.charge(&effect)?,
-                Recovery::FenceThenLook => self.publish(&effect)?,
+                EffectRecovery::Repeat => self.charge(&effect)?,
+                EffectRecovery::FenceThenLook => self.publish(&effect)?,
                 _ => return Err(format!("{} needs a person to reconcile it", effect.key).into()),
             }
         }

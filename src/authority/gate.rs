@@ -57,7 +57,9 @@ impl Gate {
             (Self::Signed | Self::Outside(_), None) => {
                 "this store's generations come from an outside authority: install a grant"
             }
-            (Self::Shut, _) => "an administrative open admits no install",
+            (Self::Shut, _) => {
+                "the store was opened without its authority (for etcd, give --etcd), and admits no install"
+            }
         };
         Err(Error::not_authorized(cause))
     }

@@ -8,7 +8,7 @@ use crate::{Claim, Error, Generation, Incarnation, Result, Token};
 /// A token that an outside authority vouches for. It excludes nobody until it is installed.
 ///
 /// It has the same string as its token, and is as secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant(pub(crate) Token);
 
 impl Grant {
@@ -70,7 +70,7 @@ serde_as_text!(Grant);
 ///
 ///     fn vouch(&self, grant: &Grant) -> Vouch {
 ///         match grant.token() {
-///             token if token.generation() == 7 && token.claim().hash() == self.0 => Vouch::Yes,
+///             token if token.generation() == 7 && token.claim().hash_hex() == self.0 => Vouch::Yes,
 ///             _ => Vouch::No("that is not the winner".into()),
 ///         }
 ///     }
@@ -78,7 +78,7 @@ serde_as_text!(Grant);
 ///
 /// # let dir = tempfile::tempdir()?;
 /// let claim = Claim::new("billing", "worker-a")?;
-/// let store = Options::new().authority(Coordinator(claim.hash())).create(dir.path())?;
+/// let store = Options::new().authority(Coordinator(claim.hash_hex())).create(dir.path())?;
 /// let incarnation = store.create_scope("billing")?.incarnation;
 /// assert!(store.install(&Grant::new(&claim, incarnation, 8)).is_err());
 /// assert!(store.install(&Grant::new(&claim, incarnation, 7)).is_ok());

@@ -12,3 +12,4 @@ pub use signed::{PublicKey, Signer};
 
 pub(crate) use entropy::{Entropy, OsEntropy};
 pub(crate) use gate::{Gate, Inquiry, Passage};
+pub(crate) use scheme::as_text as scheme_as_text;

@@ -26,3 +26,26 @@ impl fmt::Display for Scheme {
         }
     }
 }
+
+/// In JSON it is one string: `local`, `signed` or `outside:NAME`.
+pub(crate) mod as_text {
+    use serde::de::{Deserialize, Deserializer, IntoDeserializer};
+    use serde::{Serialize, Serializer};
+
+    use super::Scheme;
+
+    pub(crate) fn serialize<S: Serializer>(scheme: &Scheme, to: S) -> Result<S::Ok, S::Error> {
+        match scheme {
+            Scheme::Outside(name) => to.collect_str(&format_args!("outside:{name}")),
+            plain => plain.serialize(to),
+        }
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Scheme, D::Error> {
+        let text = String::deserialize(from)?;
+        match text.strip_prefix("outside:") {
+            Some(name) => Ok(Scheme::Outside(name.into())),
+            None => Scheme::deserialize(text.into_deserializer()),
+        }
+    }
+}

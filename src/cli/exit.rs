@@ -57,8 +57,9 @@ impl Stop {
             }
             Self::NoSuchKey(key) => {
                 let message = format!("there is no key {:?}", String::from_utf8_lossy(&key));
-                let json =
-                    to_json(&json!({ "ok": false, "error": "no_such_key", "message": message }));
+                let json = to_json(
+                    &json!({ "ok": false, "error": "no_such_key", "class": ErrorClass::NotFound, "message": message }),
+                );
                 (5, message, json)
             }
             Self::ClosedPipe => return ExitCode::SUCCESS,

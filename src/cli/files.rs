@@ -33,7 +33,7 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
             let (store, salvage) = jump.options().salvage(globals.directory()?, dest)?;
             salvage.damage.iter().for_each(|damage| note(&damage.to_string()));
             for loss in &salvage.losses {
-                let (kind, words): (&str, _) = (loss.into(), format!("may be missing: {loss}"));
+                let (kind, words) = (loss.name(), format!("may be missing: {loss}"));
                 out.either(&json!({ "loss": kind, "message": words }), &words)?;
             }
             finish(&store, out)

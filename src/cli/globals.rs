@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::exit::note;
 use crate::client::Client;
 use crate::etcd::Etcd;
 use crate::wire::{self, Reader};
@@ -51,7 +52,10 @@ pub(super) enum Place<'a> {
 impl<'a> Place<'a> {
     /// A mistyped URL must not become a directory's name.
     fn of(path: &'a Path) -> Self {
-        let url = path.to_str().filter(|text| text.contains("://"));
+        let has_port =
+            |text: &str| text.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
+        let is_address = |text: &str| has_port(text) && !text.contains('/') && !path.exists();
+        let url = path.to_str().filter(|text| text.contains("://") || is_address(text));
         url.map_or(Self::Directory(path), Self::Server)
     }
 }
@@ -65,7 +69,9 @@ impl Globals {
     pub(super) fn directory(&self) -> Result<&Path> {
         match self.place()? {
             Place::Directory(path) => Ok(path),
-            Place::Server(_) => Err(Error::invalid("for this command, --store is a directory")),
+            Place::Server(_) => Err(Error::invalid(
+                "this command needs a directory as its --store, not a server's address",
+            )),
         }
     }
 
@@ -88,7 +94,20 @@ impl Globals {
     pub(super) fn connect(&self, url: &str) -> Result<Client> {
         let missing = || Error::invalid("a server needs --api-key, or FENCEKV_API_KEY");
         let key = self.api_key.as_ref().ok_or_else(missing)?.parse()?;
-        let client = Client::new(url, &key)?.with_patience(self.patience).greeted()?;
+        let client = Client::new(url, &key)?.with_patience(self.patience);
+        // A mistyped address should not pass in silence for the whole patience.
+        match client.greet_once() {
+            Err(away @ Error::Unavailable { .. }) => {
+                if !self.json {
+                    note(&format!(
+                        "{away}; trying for {}",
+                        humantime::format_duration(self.patience)
+                    ));
+                }
+                client.await_server()?;
+            }
+            greeted => greeted?,
+        }
         if self.remembered.is_some() {
             let stats = client.stats()?;
             self.options().check_remembered(stats.id, stats.position)?;

@@ -25,7 +25,7 @@ pub(super) struct Serve {
     /// Hang up on a client that idles or stalls for this long
     #[arg(long, default_value = "30s", value_name = "TIME", value_parser = super::args::some_time)]
     client_timeout: Duration,
-    /// How many receipts of operation ids each scope keeps at least [default: 100000]
+    /// How many receipts of operation ids each scope keeps at least [default: as before, or 100000]
     #[arg(long, value_name = "N")]
     retention: Option<u64>,
     /// The size of the tables' cache [default: 67108864]

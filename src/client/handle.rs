@@ -29,7 +29,8 @@ impl Client {
     ///
     /// An `https` server's certificate is checked against the system's roots.
     pub fn connect(url: &str, key: &ApiKey) -> Result<Self> {
-        Self::new(url, key)?.greeted()
+        let client = Self::new(url, key)?;
+        client.greet_once().map(|()| client)
     }
 
     /// Like [`connect`](Client::connect), but sends nothing until the first call.
@@ -49,7 +50,7 @@ impl Client {
 
     /// [`Store::take_over`](crate::Store::take_over).
     pub fn take_over(&self, scope: &str, holder: &str) -> Result<Owner> {
-        self.take_over_within(Takeover::claim(&Claim::new(scope, holder)?), Duration::ZERO)
+        self.contend(Takeover::claim(&Claim::new(scope, holder)?), Duration::ZERO)
     }
 
     /// [`Store::acquire`](crate::Store::acquire).
@@ -66,16 +67,16 @@ impl Client {
         timeout: Duration,
     ) -> Result<Owner> {
         let takeover = Takeover::claim(&Claim::new(scope, holder)?).with_lease(ttl).if_free();
-        self.take_over_within(takeover, timeout)
+        self.contend(takeover, timeout)
     }
 
     /// [`Store::install`](crate::Store::install).
     pub fn install(&self, grant: &Grant) -> Result<Owner> {
-        self.take_over_within(Takeover::grant(grant), Duration::ZERO)
+        self.contend(Takeover::grant(grant), Duration::ZERO)
     }
 
-    /// [`Store::take_over_within`](crate::Store::take_over_within).
-    pub fn take_over_within(&self, takeover: Takeover, timeout: Duration) -> Result<Owner> {
+    /// [`Store::contend`](crate::Store::contend).
+    pub fn contend(&self, takeover: Takeover, timeout: Duration) -> Result<Owner> {
         self.owner(Request::take_over(takeover, timeout)?)
     }
 
@@ -156,9 +157,14 @@ impl Client {
         })
     }
 
-    pub(crate) fn greeted(self) -> Result<Self> {
+    pub(crate) fn greet_once(&self) -> Result<()> {
         let hello = self.transport.attempt(&mut Request::Hello, &Patience::new(self.patience));
-        hello.map_err(Miss::unavailable)?.map(|_| self)
+        hello.map_err(Miss::unavailable)?.map(drop)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn await_server(&self) -> Result<()> {
+        self.transport.greet(self.patience)
     }
 
     /// Fetches the first page now, and the others as they are reached. It ends after an error.

@@ -7,7 +7,7 @@ use super::transport::{Miss, Patience, harmless};
 use crate::authority::{Entropy, OsEntropy};
 use crate::wire::{self, Delivery, JsonBatch, Reply, Request, Sent, Written};
 use crate::words::millis;
-use crate::{Error, Receipt, Result, Token};
+use crate::{Error, ErrorClass, Receipt, Result, Token};
 
 /// A long wait is made of short ones, which outlast no proxy's timeout.
 const LONGEST_POLL: Duration = Duration::from_secs(20);
@@ -51,8 +51,11 @@ impl Client {
             }
             held
         });
-        // Without a batch, a refusal tells all that matters: the caller is not the owner.
-        answer.map_err(|error| doubted(error, patience.in_doubt && has_batch))
+        // Without a batch, the fence's refusal tells all that matters, and holds for every copy.
+        answer.map_err(|error| {
+            let is_final = error.class() == ErrorClass::Fenced && !has_batch;
+            doubted(error, patience.in_doubt && !is_final)
+        })
     }
 
     /// Asks until the request's wait is over, or the answer is not one to `go_on` after.

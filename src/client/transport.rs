@@ -8,7 +8,7 @@ use ureq::http::header::{AUTHORIZATION, RETRY_AFTER};
 use ureq::http::{self, Response};
 use ureq::{Agent, Body};
 
-use crate::wire::{self, Reply, Request};
+use crate::wire::{self, Failure, Reply, Request};
 use crate::words::unpoisoned;
 use crate::{ApiKey, Error, Position, Result, limits};
 
@@ -45,6 +45,10 @@ impl Transport {
     pub(super) fn new(url: &str, key: &ApiKey) -> Result<Self> {
         let (url, agent) = (crate::http::base_url(url)?, crate::http::agent());
         Ok(Self { url, agent, key: key.clone(), heard: Mutex::default() })
+    }
+
+    pub(super) fn greet(&self, limit: Duration) -> Result<()> {
+        self.insist(&mut Request::Hello, &mut Patience::new(limit)).map(drop).map_err(harmless)
     }
 
     /// For a request that does no harm if it arrives twice.
@@ -91,7 +95,7 @@ impl Transport {
     pub(super) fn position(&self, limit: Duration) -> Result<Position> {
         let heard = || *unpoisoned(self.heard.lock());
         if heard().is_none_or(|(_, asked)| asked.elapsed() > FRESH) {
-            self.insist(&mut Request::Hello, &mut Patience::new(limit)).map_err(harmless)?;
+            self.greet(limit)?;
         }
         Ok(heard().map(|(position, _)| position).unwrap_or_default())
     }
@@ -127,7 +131,7 @@ impl Transport {
         }
         let problem = response.body_mut().read_to_vec();
         let problem = problem.map_err(|error| Miss::Lost(self.blame(error)))?;
-        match serde_json::from_slice::<Error>(&problem) {
+        match serde_json::from_slice(&problem).map(|it: Failure| it.error) {
             Ok(Error::Unavailable { cause }) if response.headers().contains_key(RETRY_AFTER) => {
                 Err(Miss::Undelivered(self.blame(cause)))
             }

@@ -21,7 +21,7 @@ pub(crate) struct Config {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) queue_limit: usize,
     pub(crate) cached_fences: usize,
-    pub(crate) retention: u64,
+    pub(crate) retention: Option<u64>,
     pub(crate) wal_limit: u64,
     /// No threads: the commit path runs when a caller waits for it.
     pub(crate) manual: bool,

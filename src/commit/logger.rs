@@ -38,7 +38,7 @@ pub(super) struct Logger {
     clock: Arc<dyn Clock>,
     opened: Duration,
     store: StoreId,
-    retention: u64,
+    retention: Option<u64>,
     wal_limit: u64,
 }
 

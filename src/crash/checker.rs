@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::history::{Answer, Call, CallNumber, Ending, Event, Op};
-use crate::{Error, Generation, Position, Token};
+use crate::{Error, ErrorClass, Generation, Position, Token};
 
 /// A broken promise, in words.
 pub(super) type Verdict = Result<(), String>;
@@ -93,6 +93,9 @@ impl<'h> Known<'h> {
         let sent = self.sent.get_mut(number).ok_or("an answer to no call")?;
         sent.refused = matches!(answer, Answer::Refused(_));
         let (call, after, scope) = (sent.call, sent.after, sent.call.scope());
+        if let Answer::Refused(refusal) = answer {
+            self.check_refusal(call, refusal)?;
+        }
         let (receipt, deed) = match (call, answer) {
             (Call::TakeOver { .. }, Answer::Owned(token, receipt)) => {
                 self.learn_rank(scope, Op::behind(token), rank(token))?;
@@ -126,6 +129,28 @@ impl<'h> Known<'h> {
             receipt.position
         );
         self.learn(receipt.position, scope, deed)
+    }
+
+    /// An owner is refused only after something that may have ended its tenure was sent.
+    fn check_refusal(&self, call: &Call, refusal: &Error) -> Verdict {
+        let (Call::Write { token, .. } | Call::Read { token }) = call else { return Ok(()) };
+        // The one condition that is ever sent: the batch's trace is not there yet.
+        let once = !matches!(refusal, Error::ConditionFailed { .. });
+        require!(once, "{call:?} would have been applied twice");
+
+        let own = Op::behind(token);
+        let is_later =
+            |rival| self.positions.get(&rival).is_none_or(|it| Some(it) > self.positions.get(&own));
+        let may_have_ended_it = |sent: &Sent| match sent.call {
+            _ if sent.refused || sent.call.scope() != token.scope() => false,
+            Call::TakeOver { .. } => sent.call.op().is_some_and(|it| it != own && is_later(it)),
+            Call::End { token: aim, .. } => Op::behind(aim) == own,
+            _ => false,
+        };
+        let justified =
+            refusal.class() != ErrorClass::Fenced || self.sent.iter().rev().any(may_have_ended_it);
+        require!(justified, "the rightful owner was refused: {refusal}");
+        Ok(())
     }
 
     pub(super) fn learn(&mut self, position: Position, scope: &'h str, deed: Deed) -> Verdict {

@@ -1,30 +1,17 @@
 //! Hurts one file of a store at a time. The store answers rightly, or refuses and names the file.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fastrand::Rng;
 
-use super::checker::require;
+use super::checker::{Verdict, require};
+use super::harm::{Files, Harm};
 use super::history::{Event, Survey};
 use super::kill::Killer;
 use super::round::{Judged, Round, Trouble, unprovoked};
 use super::workload::Mood;
-use crate::{Error, Loss, Result, Store};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Harm {
-    FlipBit,
-    ZeroSector,
-    Truncate,
-    Delete,
-    OlderCopy,
-}
-
-/// A store's files, by their paths within it.
-#[derive(Clone, PartialEq)]
-struct Files(BTreeMap<PathBuf, Vec<u8>>);
+use crate::{Error, Loss, Position, Salvage};
 
 struct Patient {
     whole: Files,
@@ -83,20 +70,24 @@ impl Patient {
         let verified = options.verify(&store);
         let salvaged = round.dir.join("salvaged");
         let salvage = verified.is_err().then(|| options.salvage(&store, &salvaged));
+        let untouched = Files::read(&store)? == *files;
         let opened = options.open(&store);
         // An open that succeeds recovers, and so writes.
-        if opened.is_err() && Files::read(&store)? != *files {
+        if !untouched || (opened.is_err() && Files::read(&store)? != *files) {
             return Err(Trouble::Violation("the evidence was altered".into()));
         }
 
-        // The stated limit: with a kill, damage to the WAL can cost the latest plain writes.
+        // The stated limit: with a kill, damage to the WAL can cost the plain writes that came
+        // after the witness last moved.
+        let unwitnessed = self.survey.position.get() - self.whole.witnessed();
         let allowance = match harm {
             _ if !(self.killed && file.starts_with("wal")) => 0,
-            Harm::FlipBit => (mood.clients * mood.window) as u64,
-            _ => u64::MAX,
+            Harm::FlipBit => unwitnessed.min((mood.clients * mood.window) as u64),
+            _ => unwitnessed,
         };
         match opened.and_then(|store| Survey::of(&store)) {
             Ok(survey) => {
+                self.check_end(survey.position, allowance).map_err(Trouble::Violation)?;
                 round.history.extend([Event::TailDamaged(allowance), Event::Found(survey)]);
                 round.judge()?;
                 round.history.truncate(round.history.len() - 2);
@@ -109,48 +100,69 @@ impl Patient {
         }
         if let Some(salvage) = salvage {
             let (store, report) = salvage.map_err(unprovoked)?;
-            self.check_salvage(&store, &report.losses, allowance > 0)?;
+            let found = Survey::of(&store).map_err(unprovoked)?;
+            self.check_salvage(&found, &report, allowance).map_err(Trouble::Violation)?;
             drop(store);
             fs::remove_dir_all(&salvaged).map_err(Error::io(&salvaged))?;
         }
         Ok(())
     }
 
+    fn check_end(&self, end: Position, allowance: u64) -> Verdict {
+        let whole = self.survey.position;
+        require!(
+            end.get() + allowance >= whole.get(),
+            "position {whole} is lost: the store ends at {end}"
+        );
+        Ok(())
+    }
+
     /// Whatever a salvaged store lacks or has wrong must be among the losses that it owned up to.
-    fn check_salvage(&self, store: &Store, losses: &[Loss], tail_damaged: bool) -> Judged {
-        let found = Survey::of(store).map_err(unprovoked)?;
-        let vague = |loss: &Loss| matches!(loss, Loss::Commits { .. } | Loss::Anything);
-        if tail_damaged || losses.iter().any(vague) {
-            return Ok(());
+    fn check_salvage(&self, found: &Survey, report: &Salvage, allowance: u64) -> Verdict {
+        let Salvage { position: end, losses, .. } = report;
+        require!(found.position > self.survey.position, "a salvage would use positions again");
+        for (new, _) in found.scopes.values() {
+            require!(!new.owned, "a salvage left an owner in {new:?}");
         }
+        if losses.contains(&Loss::Anything) {
+            return Ok(());
+        } else if !losses
+            .iter()
+            .any(|loss| matches!(loss, Loss::Commits { after, .. } if after == end))
+        {
+            self.check_end(*end, allowance)?;
+        }
+
+        let is_whole = *end == self.survey.position;
         for (scope, (old, contents)) in &self.survey.scopes {
             let Some((new, kept)) = found.scopes.get(scope) else {
-                if losses.contains(&Loss::Scopes) {
-                    continue;
-                }
-                return Err(Trouble::Violation(format!("a salvage lost {scope} without a word")));
+                let excused = losses.contains(&Loss::Scopes) || old.incarnation.born() > *end;
+                require!(excused, "a salvage lost {scope} without a word");
+                continue;
             };
+            require!(new.generation > old.generation, "a salvage made {new:?} of {old:?}");
             let owned_up = |key: &[u8]| {
                 losses.iter().any(|loss| {
                     matches!(loss, Loss::Keys { scope: its, start, end }
                         if its == scope && key >= &start[..] && end.as_deref().is_none_or(|end| key < end))
                 })
             };
-            let wrong = contents.keys().chain(kept.keys()).find(|&key| match kept.get(key) {
-                Some(kept) => contents.get(key) != Some(kept),
-                None => !owned_up(key.as_bytes()),
+            let wrong = contents.keys().chain(kept.keys()).find(|&key| {
+                match (contents.get(key), kept.get(key)) {
+                    // A lost commit wrote it, or deleted it.
+                    (Some((_, version)), _) if version > end => false,
+                    (None, _) => is_whole,
+                    (_, None) => !owned_up(key.as_bytes()),
+                    (was, is) => was != is,
+                }
             });
-            if wrong.is_some() || new.generation <= old.generation || new.owned {
-                return Err(Trouble::Violation(format!(
-                    "a salvage made {new:?} of {old:?}, wrong at {wrong:?}"
-                )));
-            }
+            require!(wrong.is_none(), "a salvage has {wrong:?} of {scope} wrong, without a word");
         }
         Ok(())
     }
 }
 
-fn check_refusal(refusal: &Error, verified: bool, file: &Path, harm: Harm) -> Result<(), String> {
+fn check_refusal(refusal: &Error, verified: bool, file: &Path, harm: Harm) -> Verdict {
     require!(matches!(refusal, Error::Damaged { .. }), "damage was reported as: {refusal}");
     require!(!verified, "verify found nothing, and yet: {refusal}");
     // Of a file that is gone or out of date, only the kind may be known.
@@ -159,51 +171,4 @@ fn check_refusal(refusal: &Error, verified: bool, file: &Path, harm: Harm) -> Re
     let kind = kind.split('-').next().unwrap_or(kind);
     require!(refusal.to_string().contains(kind), "the file is not named in: {refusal}");
     Ok(())
-}
-
-impl Files {
-    fn read(store: &Path) -> Result<Self> {
-        let (mut files, mut dirs) = (BTreeMap::new(), vec![PathBuf::new()]);
-        while let Some(dir) = dirs.pop() {
-            for entry in fs::read_dir(store.join(&dir)).map_err(Error::io(store))? {
-                let name = dir.join(entry.map_err(Error::io(store))?.file_name());
-                let path = store.join(&name);
-                if path.is_dir() {
-                    dirs.push(name);
-                } else {
-                    files.insert(name, fs::read(&path).map_err(Error::io(&path))?);
-                }
-            }
-        }
-        Ok(Self(files))
-    }
-
-    fn write(&self, store: &Path) -> Result<()> {
-        let write = || {
-            fs::remove_dir_all(store)?;
-            ["wal", "tables"].iter().try_for_each(|dir| fs::create_dir_all(store.join(dir)))?;
-            self.0.iter().try_for_each(|(name, bytes)| fs::write(store.join(name), bytes))
-        };
-        write().map_err(Error::io(store))
-    }
-
-    /// `None` if the harm would change nothing.
-    fn harmed(&self, file: &Path, harm: Harm, older: &[Self], rng: &mut Rng) -> Option<Self> {
-        let mut files = self.clone();
-        let bytes = files.0.get_mut(file)?;
-        // A segment is mostly zeros that nobody reads.
-        let at = rng.usize(..=bytes.iter().rposition(|&byte| byte != 0)?);
-        match harm {
-            Harm::FlipBit => bytes[at] ^= 1 << rng.u8(..8),
-            Harm::ZeroSector => bytes.chunks_mut(512).nth(at / 512)?.fill(0),
-            Harm::Truncate => bytes.truncate(at),
-            Harm::Delete => _ = files.0.remove(file),
-            Harm::OlderCopy => {
-                let copies = older.iter().filter_map(|older| older.0.get(file));
-                *bytes =
-                    rng.choice(copies.filter(|copy| *copy != bytes).collect::<Vec<_>>())?.clone();
-            }
-        }
-        (files != *self).then_some(files)
-    }
 }

@@ -7,6 +7,7 @@ mod checker;
 mod child;
 mod client;
 mod damage;
+mod harm;
 mod history;
 mod kill;
 mod power;

@@ -20,7 +20,7 @@ use crate::client::Client;
 use crate::commit::Haste;
 use crate::server::Keys;
 use crate::wire::Request;
-use crate::{Error, Result, Store};
+use crate::{Condition, Error, Result, Store};
 
 /// An attempt gets a third of it, so that many held requests are overtaken by their retries.
 const PATIENCE: Duration = Duration::from_millis(450);
@@ -97,7 +97,8 @@ impl Drop for Served {
 
 impl Subject for Client {
     fn send(&self, call: &Call, _: Haste) -> Boxed<Result<Answer>> {
-        let (client, call, (tell, answer)) = (self.clone(), call.clone(), oneshot::async_channel());
+        let (client, call, (tell, answer)) =
+            (self.clone(), call.clone(), tokio::sync::oneshot::channel());
         thread::spawn(move || tell.send(make(&client, call)).is_ok());
         let panicked = |_| Err(Error::OutcomeUnknown { cause: "the client panicked".into() });
         async move { answer.await.unwrap_or_else(panicked) }.boxed()
@@ -107,11 +108,14 @@ impl Subject for Client {
 fn make(client: &Client, call: Call) -> Result<Answer> {
     match call {
         Call::TakeOver { claim, seen } => {
-            let owner = client.take_over_within(takeover(&claim, seen.as_ref()), Duration::ZERO)?;
+            let owner = client.contend(takeover(&claim, seen.as_ref()), Duration::ZERO)?;
             Ok(Answer::Owned(owner.token().clone(), owner.receipt()))
         }
         Call::Write { token, op, since } => {
-            let request = Request::write(token, batch(op, since).try_into()?);
+            // No survey comes between two applications here, and the second would hide the first.
+            let mut batch = batch(op, since);
+            batch.require(op.trace(), Condition::Absent);
+            let request = Request::write(token, batch.try_into()?);
             client.execute(request)?.into_receipt().map(Answer::Committed)
         }
         Call::End { token, how } => client.change(change(&token, how)).map(Answer::Committed),

@@ -114,7 +114,7 @@ impl Gateway {
             let body = self.post(member, route, &request, ATTEMPT);
             let text = body.and_then(|mut body| body.read_to_string());
             let cause = match text.map(|text| serde_json::from_str::<Value>(&text)) {
-                Ok(Ok(answer)) if is_an_answer(&answer) => return Ok(answer),
+                Ok(Ok(answer)) if is_an_answer(route, &answer) => return Ok(answer),
                 Ok(Ok(refusal)) => format!("{:.200}", refusal.to_string()),
                 Ok(Err(_)) => "that is not etcd's JSON gateway".into(),
                 Err(error) => error.to_string(),
@@ -150,8 +150,9 @@ impl Lease {
     }
 }
 
-fn is_an_answer(json: &Value) -> bool {
-    json["header"].is_object() || json["result"].is_object() || json["code"] == NOT_FOUND
+fn is_an_answer(route: &str, json: &Value) -> bool {
+    let lease_is_gone = ["kv/put", "lease/revoke"].contains(&route) && json["code"] == NOT_FOUND;
+    json["header"].is_object() || json["result"].is_object() || lease_is_gone
 }
 
 /// A negative one, such as the time to live of a lease that is gone, counts as zero.

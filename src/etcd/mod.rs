@@ -73,5 +73,5 @@ fn queue(scope: &str, incarnation: Incarnation) -> String {
 
 /// The value of a contender's key.
 fn entry(claim: &Claim) -> String {
-    format!("{} {}", claim.hash(), claim.holder())
+    format!("{} {}", claim.hash_hex(), claim.holder())
 }

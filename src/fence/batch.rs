@@ -222,6 +222,7 @@ impl Batch {
         let mut hasher = blake3::Hasher::new();
         let none = Extras::default();
         let Extras { conditions, steps, effects, .. } = self.extras.as_deref().unwrap_or(&none);
+        let conditions = Vec::from_iter(conditions.iter().map(|(key, it)| (key, it.fields())));
         hasher.update(&codec::encode(&(conditions, steps, effects)));
         hasher.update(self.operations.as_bytes());
         Digest(hasher.finalize().into())

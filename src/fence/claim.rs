@@ -54,7 +54,7 @@ impl Digest {
 /// assert_eq!(first.generation(), retry.generation());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Claim {
     pub(crate) scope: Scope,
     holder: Box<str>,
@@ -84,7 +84,7 @@ impl Claim {
     /// A hash, in hex, that stands for this claim and does not give its secret away.
     ///
     /// An outside authority records it for the winner, and compares it when asked to vouch.
-    pub fn hash(&self) -> String {
+    pub fn hash_hex(&self) -> String {
         blake3::Hash::from(self.digest().0).to_string()
     }
 

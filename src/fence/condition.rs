@@ -1,12 +1,12 @@
 //! What a batch can require of a key.
 
-use serde::Serialize;
+use serde_bytes::Bytes;
 
 use super::unstamp;
 use crate::{Position, Result};
 
 /// What must be true of a key for a batch to commit. See [`Batch::require`](crate::Batch::require).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Condition {
     /// The key has no value.
@@ -14,12 +14,22 @@ pub enum Condition {
     /// The key has a value.
     Present,
     /// The key has exactly this value.
-    Value(#[serde(with = "serde_bytes")] Vec<u8>),
+    Value(Vec<u8>),
     /// The key's last write had this position.
     Version(Position),
 }
 
 impl Condition {
+    /// What goes into a batch's hash: its kind, its value and its version.
+    pub(super) fn fields(&self) -> (u8, &Bytes, Position) {
+        match self {
+            Self::Absent => (0, Bytes::new(b""), Position::new(0)),
+            Self::Present => (1, Bytes::new(b""), Position::new(0)),
+            Self::Value(value) => (2, Bytes::new(value), Position::new(0)),
+            Self::Version(version) => (3, Bytes::new(b""), *version),
+        }
+    }
+
     /// How the stored value falls short, if it does, as words to follow the key.
     pub(super) fn objection(&self, stored: Option<&[u8]>) -> Result<Option<String>> {
         Ok(match (self, stored.map(unstamp).transpose()?) {

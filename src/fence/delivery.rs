@@ -11,9 +11,6 @@ use super::ledger::Ledger;
 use super::{Draft, Lookup, Receipt, SealedBatch};
 use crate::{Error, Generation, Position, Result};
 
-/// How many records a scope keeps at least.
-const RETENTION: u64 = 100_000;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Delivery {
@@ -67,7 +64,7 @@ impl<'b> Tracked<'b> {
             return Err(Error::conflict("it was refused before, and that answer was lost"));
         }
         let record: Record = (!self.delivery.abandon).then_some(generation);
-        self.ledger.append([(self.delivery.id.as_str(), record)], RETENTION, draft);
+        self.ledger.append([(self.delivery.id.as_str(), record)], None, draft);
         Ok(())
     }
 }

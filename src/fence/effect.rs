@@ -33,7 +33,7 @@ pub enum Protection {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
-pub enum Recovery {
+pub enum EffectRecovery {
     /// Do it again with the same key.
     Repeat,
     /// Install your own generation at the boundary, and only then look whether it happened.
@@ -46,12 +46,12 @@ pub enum Recovery {
 
 impl Protection {
     /// What this protection allows a successor to do.
-    pub fn recovery(self) -> Recovery {
+    pub fn recovery(self) -> EffectRecovery {
         match self {
-            Self::Idempotent => Recovery::Repeat,
-            Self::Fenced => Recovery::FenceThenLook,
-            Self::Transactional | Self::Coordinated => Recovery::AskCoordinator,
-            Self::Unprotected => Recovery::Reconcile,
+            Self::Idempotent => EffectRecovery::Repeat,
+            Self::Fenced => EffectRecovery::FenceThenLook,
+            Self::Transactional | Self::Coordinated => EffectRecovery::AskCoordinator,
+            Self::Unprotected => EffectRecovery::Reconcile,
         }
     }
 }
@@ -76,6 +76,7 @@ pub struct Effect {
 
 /// What the journal knows of one effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EffectState {
     /// It was begun, and may or may not have happened.
     Unresolved(Effect),
@@ -132,7 +133,7 @@ pub(super) fn journal(
     entries: &BTreeMap<String, Entry>,
     token: &Credential,
     space: Space,
-    retention: u64,
+    retention: Option<u64>,
     state: &mut impl Lookup,
     draft: &mut Draft,
 ) -> Result<()> {

@@ -12,6 +12,8 @@ use super::keys::{self, Area, Prefix, Space};
 use super::{Draft, Lookup};
 use crate::{Position, Result};
 
+const DEFAULT_RETENTION: u64 = 100_000;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Ledger {
     pub(crate) prefix: Prefix,
@@ -20,6 +22,8 @@ pub(crate) struct Ledger {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Head {
+    /// Stored, so that an opener who sets no retention does not cut it short.
+    block_size: Option<u64>,
     number: u64,
     current: Block,
     previous: Block,
@@ -73,16 +77,19 @@ impl Ledger {
     pub(crate) fn append<'a, T: Serialize>(
         mut self,
         records: impl IntoIterator<Item = (&'a str, T)>,
-        block_size: u64,
+        retention: Option<u64>,
         draft: &mut Draft,
     ) {
         let Head { number, current, previous, .. } = self.head;
-        if current.records >= block_size {
+        let block_size = retention.or(self.head.block_size);
+        self.head.block_size = block_size;
+        if current.records >= block_size.unwrap_or(DEFAULT_RETENTION) {
             if let Some(oldest) = number.checked_sub(1) {
                 draft.delete_range(&(self.key(oldest, "")..self.key(number, "")));
             }
             let (number, horizon) = (number + 1, previous.last);
-            self.head = Head { number, current: Block::default(), previous: current, horizon };
+            self.head =
+                Head { number, current: Block::default(), previous: current, horizon, block_size };
         }
         if self.head.current.records == 0 {
             self.head.current.first = draft.position();

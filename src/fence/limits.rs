@@ -1,5 +1,5 @@
-//! The most that a store accepts. Past a limit the answer is [`Error::TooLarge`] and nothing is
-//! written.
+//! The most that a store accepts. Past a limit on input the answer is [`Error::TooLarge`], and
+//! nothing is written.
 
 use crate::{Error, Result};
 

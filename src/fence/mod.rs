@@ -28,7 +28,7 @@ mod write;
 pub use batch::Batch;
 pub use claim::Claim;
 pub use condition::Condition;
-pub use effect::{Effect, EffectState, Protection, Recovery};
+pub use effect::{Effect, EffectRecovery, EffectState, Protection};
 pub use history::{ChangeKind, HistoryEntry};
 pub use range::KeyRange;
 pub use receipt::{Outcome, Receipt};

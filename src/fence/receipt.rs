@@ -29,7 +29,7 @@ impl Receipt {
     }
 }
 
-/// Whether the batch with some operation id has committed.
+/// Whether the batch with some operation id has committed. There is no fourth answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Outcome {

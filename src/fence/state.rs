@@ -53,6 +53,6 @@ pub(crate) struct Context {
     pub(crate) now: Duration,
     /// Milliseconds since 1970. It is written into the history and decides nothing.
     pub(crate) unix_millis: u64,
-    /// How many receipts, and how many resolved effects, each scope keeps at least.
-    pub(crate) retention: u64,
+    /// How many receipts, and how many resolved effects, each scope keeps at least, if it was set.
+    pub(crate) retention: Option<u64>,
 }

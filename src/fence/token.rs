@@ -22,7 +22,7 @@ use crate::{Error, Generation, Incarnation, Position, Result, StoreId};
 /// assert_eq!(owner.generation(), 1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Token {
     pub(crate) claim: Claim,
     pub(crate) incarnation: Incarnation,

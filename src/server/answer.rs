@@ -20,14 +20,15 @@ pub(super) struct Problem {
 
 impl Problem {
     pub(super) fn new(status: StatusCode, error: Error) -> Self {
-        Self::named(status, json!(error), &error.to_string())
+        Self::named(status, json!(error), error.class(), &error.to_string())
     }
 
     pub(super) fn busy(cause: &str) -> Self {
         Self { passing: true, ..Error::unavailable(cause).into() }
     }
 
-    fn named(status: StatusCode, mut fields: Value, detail: &str) -> Self {
+    fn named(status: StatusCode, mut fields: Value, class: ErrorClass, detail: &str) -> Self {
+        fields["class"] = json!(class);
         fields["title"] = json!(status.canonical_reason());
         fields["status"] = json!(status.as_u16());
         fields["detail"] = json!(detail);
@@ -118,7 +119,12 @@ pub(super) fn plain(reply: Reply, preconditions: Preconditions) -> Result<Respon
 fn value(entry: Option<JsonEntry>, asked: Preconditions) -> Result<Response, Problem> {
     let Some(JsonEntry { value, version, .. }) = entry else {
         let name = json!({ "error": "no_such_key" });
-        return Err(Problem::named(StatusCode::NOT_FOUND, name, "there is no such key"));
+        return Err(Problem::named(
+            StatusCode::NOT_FOUND,
+            name,
+            ErrorClass::NotFound,
+            "there is no such key",
+        ));
     };
     let matches = |tag| [Tag::Any, Tag::Version(version)].contains(&tag);
     let etag = [(ETAG, format!("\"{version}\""))];

@@ -11,12 +11,13 @@ use crate::wire::{self, Check, JsonBatch, Key, Op, Reader, Request, Seen, Terms,
 use crate::{Claim, Error, Generation, Grant, Incarnation, Position, PublicKey, Result, Token};
 
 /// Headers that change what a request means. One that its route does not read is refused.
-const MEANINGFUL: [&str; 4] = ["Idempotency-Key", "Fence-Since", "If-Match", "If-None-Match"];
+const MEANINGFUL: [&str; 5] =
+    ["Fence-Token", "Idempotency-Key", "Fence-Since", "If-Match", "If-None-Match"];
 
 pub(super) struct Call {
     parts: Parts,
     pub(super) query: Query,
-    pub(super) body: Vec<u8>,
+    body: Vec<u8>,
 }
 
 /// What `If-Match` or `If-None-Match` names.
@@ -47,6 +48,9 @@ impl Call {
     pub(super) fn finish(&self) -> Result<()> {
         match MEANINGFUL.iter().find(|name| self.parts.headers.contains_key(**name)) {
             Some(name) => Err(Error::invalid(format_args!("{name} does not apply here"))),
+            None if !matches!(text(&self.body), b"" | b"{}") => {
+                Err(Error::invalid("this route takes no body"))
+            }
             None => self.query.refuse_the_rest(),
         }
     }
@@ -58,9 +62,14 @@ impl Call {
         self.parts.headers.remove(name).map(|it| query::parse(it.as_bytes(), name)).transpose()
     }
 
+    pub(super) fn body(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.body)
+    }
+
     /// No body counts as `{}`.
-    pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        let json = Some(self.text()).filter(|it| !it.is_empty()).unwrap_or(b"{}");
+    pub(super) fn json<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let body = self.body();
+        let json = Some(text(&body)).filter(|it| !it.is_empty()).unwrap_or(b"{}");
         serde_json::from_slice(json).map_err(|e| Error::invalid(format_args!("the body: {e}")))
     }
 
@@ -103,11 +112,12 @@ impl Call {
     }
 
     pub(super) fn write_batch(&mut self) -> Result<Request> {
-        self.write(JsonBatch::parse(self.text())?)
+        let batch = JsonBatch::parse(text(&self.body()))?;
+        self.write(batch)
     }
 
     /// Only `acquire` has to have a lease, and can wait.
-    pub(super) fn take_over(&self, if_free: bool) -> Result<Request> {
+    pub(super) fn take_over(&mut self, if_free: bool) -> Result<Request> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Body {
@@ -131,12 +141,14 @@ impl Call {
         };
         if if_free && ttl_ms.is_none() {
             return Err(Error::invalid("the body needs `ttl_ms`"));
+        } else if !if_free && wait_ms > 0 {
+            return Err(Error::invalid("only `acquire` can wait, and takes `wait_ms`"));
         }
         let terms = Terms { ttl_ms, if_free, wait_ms, if_unmoved, batch: batch.into() };
         Ok(Request::TakeOver { claim, terms })
     }
 
-    pub(super) fn install(&self) -> Result<Request> {
+    pub(super) fn install(&mut self) -> Result<Request> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Body {
@@ -151,7 +163,7 @@ impl Call {
         Ok(Request::Install { grant, terms })
     }
 
-    pub(super) fn claim(&self) -> Result<Request> {
+    pub(super) fn claim(&mut self) -> Result<Request> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Body {
@@ -160,7 +172,7 @@ impl Call {
         Ok(Request::Claim { scope: self.scope()?, holder: self.json::<Body>()?.holder })
     }
 
-    pub(super) fn operate(&self, verb: Verb) -> Result<Request> {
+    pub(super) fn operate(&mut self, verb: Verb) -> Result<Request> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Body {
@@ -179,8 +191,8 @@ impl Call {
         Ok(Request::Operate { verb, scope: self.scope()?, seen })
     }
 
-    pub(super) fn public_key(&self) -> Result<PublicKey> {
-        query::parse(&self.body, "the body")
+    pub(super) fn public_key(&mut self) -> Result<PublicKey> {
+        query::parse(&self.body(), "the body")
     }
 
     fn write(&mut self, mut batch: JsonBatch) -> Result<Request> {
@@ -190,14 +202,14 @@ impl Call {
         Ok(Request::write(self.token()?, batch))
     }
 
-    fn text(&self) -> &[u8] {
-        self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii()
-    }
-
     /// In `/v1/scopes/3/keys/5`, with the last running to the end of the path.
     fn segment(&self, index: usize) -> Vec<u8> {
         query::decode(self.parts.uri.path().splitn(6, '/').nth(index).unwrap_or_default())
     }
+}
+
+fn text(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii()
 }
 
 fn unquoted(text: &str) -> &str {

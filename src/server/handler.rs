@@ -41,6 +41,7 @@ async fn try_handle(
     request: axum::extract::Request,
 ) -> Result<Response, Problem> {
     let store = &server.store;
+    let (parts, body) = request.into_parts();
     let build: fn(&mut Call) -> Result<Request> = match route.action {
         Action::Health => {
             return Ok(store.health().map(|()| answer::json(&json!({ "ok": true })))?);
@@ -53,12 +54,14 @@ async fn try_handle(
             return Err(Problem::new(StatusCode::UNAUTHORIZED, Error::AccessDenied { cause }));
         }
         Action::Metrics => return Ok(metrics::render(&store.stats()?)),
-        Action::Backup => return admins_only(rank).map(|()| backup::stream(store)),
+        Action::Backup => {
+            admins_only(rank)?;
+            return Ok(Call::new(parts, Vec::new()).finish().map(|()| backup::stream(store))?);
+        }
         Action::Ask(build) => build,
         Action::Relay => |call| call.json(),
     };
 
-    let (parts, body) = request.into_parts();
     let (body, _share) = server.intake.read(body, route.most_body_bytes).await?;
     let large = body.len() > SMALL_BODY;
     let parse = move || {
@@ -72,11 +75,20 @@ async fn try_handle(
         admins_only(rank)?;
     }
 
+    let only_reads = matches!(
+        request,
+        Request::Get { .. }
+            | Request::Scan { .. }
+            | Request::Effect { .. }
+            | Request::Effects { .. }
+    );
     let reply = waiting::execute(server, request).await?;
-    match route.action {
-        Action::Relay => Ok(answer::json(&reply)),
-        _ => answer::plain(reply, preconditions),
-    }
+    let response = match route.action {
+        Action::Relay => answer::json(&reply),
+        _ => answer::plain(reply, preconditions)?,
+    };
+    // Any other answer is small, and cannot be taken back.
+    if only_reads { server.intake.charge(response).await } else { Ok(response) }
 }
 
 pub(super) async fn execute(store: &Store, request: Request) -> Result<Reply> {

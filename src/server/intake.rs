@@ -1,10 +1,11 @@
-//! Reads request bodies, within bounds on size, memory and time.
+//! Keeps the bodies of requests and answers within bounds on size, memory and time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::http::StatusCode;
+use axum::response::Response;
 use futures_lite::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
@@ -52,9 +53,7 @@ impl Intake {
             let chunk = chunk.map_err(|_| Error::invalid("the body was cut short"))?;
             fits(bytes.len() + chunk.len())?;
             if bytes.len() + chunk.len() > SMALL_BODY {
-                let more = self.memory.clone().try_acquire_many_owned(chunk.len() as u32);
-                let more =
-                    more.map_err(|_| Problem::busy("too many large bodies are in flight"))?;
+                let more = self.take(chunk.len())?;
                 match &mut share {
                     Some(held) => held.merge(more),
                     None => share = Some(more),
@@ -62,5 +61,32 @@ impl Intake {
             }
             bytes.extend_from_slice(&chunk);
         }
+    }
+
+    /// Makes a large answer hold its share of the memory until it has been sent.
+    pub(super) async fn charge(&self, answer: Response) -> Result<Response, Problem> {
+        let size = answer.body().size_hint().lower() as usize;
+        if size <= SMALL_BODY {
+            return Ok(answer);
+        }
+        let (_share, (parts, body)) = (self.take(size)?, answer.into_parts());
+        let bytes = to_bytes(body, size).await.map_err(Error::unavailable)?;
+        Ok(Response::from_parts(parts, Bytes::from_owner(Charged { bytes, _share }).into()))
+    }
+
+    fn take(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
+        let share = self.memory.clone().try_acquire_many_owned(bytes.min(MEMORY) as u32);
+        share.map_err(|_| Problem::busy("too many large bodies are in flight"))
+    }
+}
+
+struct Charged {
+    bytes: Bytes,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Charged {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }

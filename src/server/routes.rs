@@ -114,7 +114,7 @@ fn get(call: &mut Call) -> Result<Request> {
 }
 
 fn put(call: &mut Call) -> Result<Request> {
-    let value = Value(std::mem::take(&mut call.body));
+    let value = Value(call.body());
     call.write_key(|key| Op::Put { key, value })
 }
 
@@ -134,5 +134,6 @@ fn the_description_has_these_routes_and_no_others() {
         }));
     }
     let routed = Vec::from_iter(ALL.iter().map(|it| (it.method, it.path.replace('*', ""))));
-    assert_eq!(described, routed);
+    assert!(described.iter().all(|it| routed.contains(it)), "{described:?}");
+    assert!(routed.iter().all(|it| described.contains(it)), "{routed:?}");
 }

@@ -20,8 +20,8 @@ use crate::{Error, Options, Position, Result, Store, StoreId};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Backup {
-    /// The store that it was taken from.
-    pub store: StoreId,
+    /// The id of the store that it was taken from.
+    pub id: StoreId,
     /// It holds every commit up to this one, and no later one.
     pub position: Position,
     /// Its size.
@@ -70,7 +70,7 @@ impl Store {
             rows.push(Mutation::Put { key: row.key(), value: row.value() });
         }
         out.write(rows.as_bytes())?;
-        Ok(Backup { store: self.id(), position: applied.position, bytes: out.finish()? })
+        Ok(Backup { id: self.id(), position: applied.position, bytes: out.finish()? })
     }
 
     /// [`Options::restore`] with the defaults.
@@ -106,7 +106,7 @@ impl Backup {
             while let Some(rows) = Some(chunks.read()?).filter(|rows| !rows.is_empty()) {
                 out.write(&rows)?;
             }
-            Ok(Self { store: identity.id, position: last.position, bytes: out.finish()? })
+            Ok(Self { id: identity.id, position: last.position, bytes: out.finish()? })
         })
     }
 }

@@ -147,23 +147,19 @@ fn is_part_of_a_store(entry: &str) -> bool {
     [tables::DIR, SCRATCH].contains(&entry) || Home::ENTRIES.contains(&entry)
 }
 
+/// One that exists, at any level, may be left from an attempt that ended before its sync.
 fn make_dir(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    use ErrorKind::{AlreadyExists, InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     let Some(parent) = dir.parent() else { return Ok(()) };
-    let made = match disk.create_dir(dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            make_dir(disk, parent)?;
-            disk.create_dir(dir)
-        }
-        made => made,
+    make_dir(disk, parent)?;
+    let existed = match disk.create_dir(dir) {
+        Err(error) if error.kind() != AlreadyExists => return Err(Error::io(dir)(error)),
+        made => made.is_err(),
     };
-    match made {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(Error::io(dir)(error)),
-        // One that exists may be left from an attempt that ended before this sync. If its parent
-        // is closed to us, it was not we who made it.
-        made => match disk.sync_dir(parent) {
-            Err(error) if made.is_err() && error.kind() == ErrorKind::PermissionDenied => Ok(()),
-            synced => synced.map_err(Error::io(parent)),
-        },
+    match disk.sync_dir(parent).map_err(|error| (error.kind(), error)) {
+        // If its parent is closed to us or cannot be written, it was not we who made it.
+        Err((PermissionDenied | InvalidInput | ReadOnlyFilesystem, _)) if existed => Ok(()),
+        synced => synced.map_err(|(_, error)| Error::io(parent)(error)),
     }
 }
 

@@ -54,6 +54,7 @@ pub struct Stats {
     /// The store's id.
     pub id: StoreId,
     /// Its scheme.
+    #[serde(with = "crate::authority::scheme_as_text")]
     pub scheme: Scheme,
     /// The position of its last commit.
     pub position: Position,

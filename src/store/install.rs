@@ -1,7 +1,7 @@
 //! The ways to an `Owner`.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::handle::or_refuse;
@@ -51,7 +51,7 @@ impl Store {
         ttl: Duration,
         timeout: Duration,
     ) -> Result<Owner> {
-        self.take_over_within(
+        self.contend(
             Takeover::claim(&self.claim(scope, holder)?).with_lease(ttl).if_free(),
             timeout,
         )
@@ -95,9 +95,9 @@ impl Store {
         pending
     }
 
-    /// Tries a takeover until the answer is not [`Error::LeaseHeld`] or `timeout` has passed. In
-    /// between it sleeps until the lease would run out or the scope's fence changes.
-    pub fn take_over_within(&self, takeover: Takeover, timeout: Duration) -> Result<Owner> {
+    /// Makes a takeover, and returns when it is durable. One that is [only if free](Takeover::if_free)
+    /// waits up to `timeout` for that, asleep until the lease runs out or the fence changes.
+    pub fn contend(&self, takeover: Takeover, timeout: Duration) -> Result<Owner> {
         let deadline = Instant::now().checked_add(timeout);
         loop {
             let change = self.0.engine.watch(&takeover.claim.scope);
@@ -172,7 +172,7 @@ impl Store {
     fn inquire_in_background(&self, inquiry: Inquiry, install: Box<Install>, reply: Reply) {
         let engine = self.0.engine.clone();
         // The reply follows the thread, so that it is still ours to use if the thread cannot start.
-        let (hand_over, receive) = oneshot::channel();
+        let (hand_over, receive) = mpsc::sync_channel(1);
         let started = Seat::take(&self.0.inquiries).and_then(|seat| {
             let thread = std::thread::Builder::new().name("fencekv-inquiry".into());
             let work = move || {

@@ -12,11 +12,17 @@ use crate::tables::{Direction, Gap, Snapshot};
 use crate::{Position, Result};
 
 /// Something that a salvaged store may lack.
-#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, strum::EnumDiscriminants)]
+#[strum_discriminants(
+    vis(),
+    name(Kind),
+    derive(strum::IntoStaticStr),
+    strum(serialize_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Loss {
     /// Every commit after a position.
+    #[non_exhaustive]
     Commits {
         /// The last commit that was kept.
         after: Position,
@@ -24,6 +30,7 @@ pub enum Loss {
         known: u64,
     },
     /// Some of a scope's keys. Those that are there have their latest values.
+    #[non_exhaustive]
     Keys {
         /// The scope.
         scope: String,
@@ -33,22 +40,31 @@ pub enum Loss {
         end: Option<Vec<u8>>,
     },
     /// Some of a scope's receipts, sequences, history and effects.
+    #[non_exhaustive]
     Records {
         /// The scope.
         scope: String,
     },
     /// A scope's name and mark. What it held is now under a made-up name.
+    #[non_exhaustive]
     Name {
         /// The made-up name.
         scope: String,
     },
     /// Whole scopes, of which neither the name nor any row could be read.
     Scopes,
-    /// A signed store's public keys.
+    /// A signed store's public keys. It has none now, since a removed one must not come back.
     PublicKeys,
-    /// The tables had to be rebuilt from their files. Any key may be missing, or have an older
-    /// value, or be back after its deletion.
+    /// The tables had to be rebuilt from their files. Any key, receipt or whole scope may be missing,
+    /// or older, or back after its deletion.
     Anything,
+}
+
+impl Loss {
+    /// The variant's name in snake case, as it appears in JSON.
+    pub fn name(&self) -> &'static str {
+        Kind::from(self).into()
+    }
 }
 
 impl fmt::Display for Loss {
@@ -69,24 +85,24 @@ impl fmt::Display for Loss {
             }
             Self::Name { scope } => write!(f, "the name and mark of what is now scope {scope:?}"),
             Self::Scopes => f.write_str("whole scopes"),
-            Self::PublicKeys => f.write_str("the public keys, if the store is signed"),
+            Self::PublicKeys => f.write_str("the public keys, if the store is signed; add them again"),
             Self::Anything => f.write_str(
-                "any key's latest write or deletion, since the tables were rebuilt from their files",
+                "any key's latest write or deletion, any receipt and any scope, since the tables were rebuilt",
             ),
         }
     }
 }
 
 /// Makes the inherited rows a whole store again, and says what lay in the gaps.
-pub(super) fn account_for(gaps: &[Gap], heir: &mut Heir) -> Result<Vec<Loss>> {
+pub(super) fn account_for(gaps: &[Gap], keys_in_doubt: bool, heir: &mut Heir) -> Result<Vec<Loss>> {
     let inherited = heir.tables()?.snapshot()?;
     let mut losses = Vec::new();
     let settings = (&*inherited).record::<Settings>(&keys::settings())?.map(|(it, _)| it);
-    if settings.is_none() {
-        losses.push(Loss::PublicKeys);
-        heir.inherit_record(&keys::settings(), &Settings::default());
-    }
-    let first_mark = settings.unwrap_or_default().first_mark;
+    losses.extend((settings.is_none() || keys_in_doubt).then_some(Loss::PublicKeys));
+    let mut settings = settings.unwrap_or_default();
+    settings.public_keys.retain(|_| !keys_in_doubt);
+    heir.inherit_record(&keys::settings(), &settings);
+    let first_mark = settings.first_mark;
 
     let space_and_name = |name, stored: &[u8]| Ok((decode_record::<Fence>(stored)?.0.space, name));
     let mut names: BTreeMap<Space, String> =

@@ -22,7 +22,7 @@ pub struct Options {
     pub(super) gate: Gate,
     pub(super) first_keys: Vec<PublicKey>,
     pub(super) remembered: Option<(StoreId, Position)>,
-    pub(super) retention: u64,
+    pub(super) retention: Option<u64>,
     pub(super) queue_limit: usize,
     pub(super) cached_fences: usize,
     pub(super) cache_bytes: usize,
@@ -53,7 +53,7 @@ impl Default for Options {
             gate: Gate::Local,
             first_keys: Vec::new(),
             remembered: None,
-            retention: 100_000,
+            retention: None,
             queue_limit: 4096,
             cached_fences: 200_000,
             cache_bytes: 64 << 20,
@@ -98,9 +98,11 @@ impl Options {
     }
 
     /// How many receipts of operation ids, and how many resolved effects, each scope keeps at
-    /// least. It keeps up to twice as many. The default is 100,000.
+    /// least. It keeps up to twice as many.
+    ///
+    /// Without this, a scope keeps the retention that it was last written with, and a new one 100,000.
     pub fn retention(self, records: u64) -> Self {
-        Self { retention: records, ..self }
+        Self { retention: Some(records), ..self }
     }
 
     /// How many requests may be queued before the next has to wait. The default is 4,096.
@@ -141,7 +143,7 @@ impl Options {
 
     pub(super) fn check(&self) -> Result<()> {
         let floors = [
-            ("retention", self.retention, 1),
+            ("retention", self.retention.unwrap_or(1), 1),
             ("queue_limit", self.queue_limit as u64, 1),
             ("cached_fences", self.cached_fences as u64, 1),
             ("wal_limit", self.wal_limit, 4 << 10),

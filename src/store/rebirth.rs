@@ -21,6 +21,7 @@ pub(super) struct Heir<'a> {
     tables: &'a dyn Tables,
     start: Link,
     draft: Draft,
+    unflushed: usize,
 }
 
 impl Options {
@@ -49,7 +50,7 @@ impl Cradle<'_> {
         // An outside authority's numbers are not ours to move.
         let mark_jump = if scheme == Scheme::Local { options.jump } else { 0 };
         options.build(&directory, &marker, scheme, start, |tables, start| {
-            let mut heir = Heir { tables, start, draft: Draft::default() };
+            let mut heir = Heir { tables, start, draft: Draft::default(), unflushed: 0 };
             copy(&mut heir)?;
             heir.begin_new_lives(mark_jump, unix_millis(&*options.parts.clock))
         })?;
@@ -75,6 +76,12 @@ impl<'a> Heir<'a> {
     /// The tables, with all that was inherited so far.
     pub(super) fn tables(&mut self) -> Result<&'a dyn Tables> {
         apply_frame(self.tables, self.draft.mutations().as_bytes(), self.start)?;
+        // No WAL's limit makes the tables flush here, and large values would pile up in memory.
+        self.unflushed += self.draft.mutations().as_bytes().len();
+        if self.unflushed >= 64 << 20 {
+            self.tables.flush()?;
+            self.unflushed = 0;
+        }
         self.draft.begin(self.start.position);
         Ok(self.tables)
     }

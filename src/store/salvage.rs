@@ -11,7 +11,7 @@ use super::rebirth::Heir;
 use crate::fence::keys;
 use crate::tables::{Access, Direction, Tables, readable_rows};
 use crate::wal::{Extent, Inspection};
-use crate::{Error, ErrorClass, Options, Position, Result, Store};
+use crate::{Error, ErrorClass, Options, Position, Result, Scheme, Store};
 
 /// What [`Options::salvage`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -77,8 +77,10 @@ impl Options {
 
         let (scheme, furthest) = (wreck.identity.scheme.clone(), wreck.wal.furthest());
         self.check_scheme(&scheme)?;
+        // The removal of a key may be among what is lost.
+        let keys_in_doubt = scheme == Scheme::Signed && (rebuilt || verdict.is_none());
         let store = cradle.rear(scheme, self.start_after(furthest)?, |heir| {
-            wreck.hand_down(heir, &mut report)?;
+            wreck.hand_down(heir, keys_in_doubt, &mut report)?;
             if rebuilt {
                 self.parts.disk.remove(&scratch).map_err(Error::io(&scratch))?;
             }
@@ -111,7 +113,7 @@ impl Options {
 
 impl Wreck {
     /// The WAL is followed only to its first break: a later commit may rest on a lost one.
-    fn hand_down(self, heir: &mut Heir, report: &mut Salvage) -> Result<()> {
+    fn hand_down(self, heir: &mut Heir, keys_in_doubt: bool, report: &mut Salvage) -> Result<()> {
         let gaps = readable_rows(&*self.tables.snapshot()?, keys::contents(), |row| {
             heir.inherit(row.key(), row.value())
         })?;
@@ -122,7 +124,7 @@ impl Wreck {
             heir.replay(body)?;
             report.position = end.position;
         }
-        report.losses.extend(losses::account_for(&gaps, heir)?);
+        report.losses.extend(losses::account_for(&gaps, keys_in_doubt, heir)?);
         report.damage.extend(gaps.into_iter().map(|gap| gap.cause));
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::{Error, Options, Position, Result, StoreId};
 #[non_exhaustive]
 pub struct Verified {
     /// The store's id, or that of the store that the backup was taken from.
-    pub store: StoreId,
+    pub id: StoreId,
     /// The last commit in it.
     pub position: Position,
 }
@@ -53,12 +53,12 @@ impl Options {
             Mutations::decode(body).try_for_each(|mutation| mutation.map(drop))?;
         }
         let position = inspection.end().position;
-        self.check_remembered(store, position).map(|()| Verified { store, position })
+        self.check_remembered(store, position).map(|()| Verified { id: store, position })
     }
 
     fn verify_backup(&self, dir: &Path) -> Result<Verified> {
         let backup = BackupFile::open(&*self.parts.disk, dir)?;
-        let verified = Verified { store: backup.identity.id, position: backup.last.position };
+        let verified = Verified { id: backup.identity.id, position: backup.last.position };
         backup.each_row(|_, _| Ok(())).map(|()| verified)
     }
 }

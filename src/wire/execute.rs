@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::reply::{JsonEffect, JsonEntry};
 use super::{Bounds, Key, Reader, Reply, Request, Seen, Sent, Terms, Value};
 use crate::store::Wish;
-use crate::{Change, Entry, Result, Store, Takeover, Token, View, limits};
+use crate::{Change, Entry, Error, Result, Store, Takeover, Token, View, limits};
 
 /// A page ends at this many items, or with the item that takes it past this many bytes.
 const PAGE_ITEMS: usize = 1000;
@@ -101,6 +101,9 @@ async fn write(store: &Store, token: &Token, batches: Vec<Sent>, stop_on_error: 
 }
 
 async fn take_over(store: &Store, takeover: Takeover, terms: Terms) -> Result<Reply> {
+    if terms.batch.delivery.as_ref().is_some_and(|it| it.abandon) {
+        return Err(Error::invalid("a takeover cannot be abandoned"));
+    }
     let takeover = Takeover {
         ttl: terms.ttl_ms.map(Duration::from_millis),
         only_if_free: terms.if_free,
@@ -110,7 +113,7 @@ async fn take_over(store: &Store, takeover: Takeover, terms: Terms) -> Result<Re
     };
     let owner = match terms.wait_ms {
         0 => store.submit_takeover_async(takeover).await.await,
-        wait => store.take_over_within(takeover, Duration::from_millis(wait)),
+        wait => store.contend(takeover, Duration::from_millis(wait)),
     };
     owner.map(Reply::from)
 }

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::bytes::{EffectOutcome, Intent, Key, Value};
 use super::{Bounds, Seen};
 use crate::{
-    Claim, Effect, EffectState, Error, Generation, HistoryEntry, Incarnation, Outcome, Owner,
-    Position, Protection, PublicKey, Receipt, Recovery, Result, ScopeInfo, Stats, Token,
+    Claim, Effect, EffectRecovery, EffectState, Error, ErrorClass, Generation, HistoryEntry,
+    Incarnation, Outcome, Owner, Position, Protection, PublicKey, Receipt, Result, ScopeInfo,
+    Stats, Token,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,7 +84,7 @@ pub(crate) struct JsonEntry {
 pub(crate) struct JsonEffect {
     pub(super) key: String,
     protection: Protection,
-    recovery: Recovery,
+    recovery: EffectRecovery,
     #[serde(flatten)]
     pub(super) intent: Intent,
     incarnation: Incarnation,
@@ -148,18 +149,40 @@ pub(crate) enum Written {
     Failed(Failure),
 }
 
-/// An error's name and fields, with the sentence that it prints as.
+/// An error's name and fields, with its class and the sentence that it prints as.
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
 pub(crate) struct Failure {
     ok: bool,
     #[serde(flatten)]
     pub(crate) error: Error,
+    class: ErrorClass,
     message: String,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { ok: false, message: error.to_string(), error }
+        Self { ok: false, class: error.class(), message: error.to_string(), error }
+    }
+}
+
+/// Reads a server's problem too, and errors that were added after this release.
+impl TryFrom<serde_json::Value> for Failure {
+    type Error = serde_json::Error;
+
+    fn try_from(json: serde_json::Value) -> Result<Self, serde_json::Error> {
+        #[derive(Deserialize)]
+        struct Unknown {
+            error: String,
+            class: ErrorClass,
+            #[serde(alias = "detail")]
+            message: String,
+        }
+        let other =
+            |it: Unknown| Error::Other { name: it.error, class: it.class, cause: it.message };
+        Error::deserialize(&json)
+            .or_else(|_| Unknown::deserialize(&json).map(other))
+            .map(Self::from)
     }
 }
 
@@ -207,4 +230,11 @@ impl Reply {
     pub(crate) fn unexpected() -> Error {
         Error::OutcomeUnknown { cause: "the reply does not fit the request".into() }
     }
+}
+
+#[test]
+fn an_error_of_a_later_release_keeps_its_class_and_its_message() {
+    let json = r#"{"ok":false,"error":"evicted","class":"fenced","message":"it is over"}"#;
+    let error = serde_json::from_str::<Written>(json).unwrap().into_result().unwrap_err();
+    assert_eq!((error.class(), error.to_string()), (ErrorClass::Fenced, "it is over".into()));
 }

@@ -13,10 +13,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// [`Error::class`] sorts the variants by what to do next.
 #[derive(
-    Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr, Serialize, Deserialize,
+    Clone, Debug, PartialEq, Eq, thiserror::Error, strum::EnumDiscriminants, Serialize, Deserialize,
 )]
 #[serde(tag = "error", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
+#[strum_discriminants(
+    vis(),
+    name(Name),
+    derive(strum::IntoStaticStr),
+    strum(serialize_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Error {
     /// The generation has been replaced, or another claimant got it first. Stop working.
@@ -184,7 +189,7 @@ pub enum Error {
     },
 
     /// A store or backup is made only in an empty directory.
-    #[error("{path:?} is not empty: it holds {entry:?}")]
+    #[error("{path:?} is not empty: it holds {}", described(.entry))]
     #[non_exhaustive]
     NotEmpty {
         /// The directory.
@@ -291,10 +296,24 @@ pub enum Error {
         /// The system's message.
         cause: String,
     },
+
+    /// A server of a later release gave an error that this one has no variant for.
+    #[error("{cause}")]
+    #[non_exhaustive]
+    Other {
+        /// Its name there.
+        name: String,
+        /// What to do about it.
+        #[serde(skip_serializing)]
+        class: ErrorClass,
+        /// Its message.
+        cause: String,
+    },
 }
 
 /// What to do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorClass {
     /// The fence refused: the caller is not the owner, and should stop.
@@ -308,13 +327,14 @@ pub enum ErrorClass {
     /// The files cannot be trusted: restore or salvage.
     Damaged,
     /// Something around the request failed: see the variant.
+    #[serde(other)]
     Failed,
 }
 
 impl Error {
     /// The variant's name in snake case, as it appears in JSON and in metrics.
     pub fn name(&self) -> &'static str {
-        self.into()
+        Name::from(self).into()
     }
 
     /// What to do next.
@@ -346,6 +366,7 @@ impl Error {
             | Self::Halted { .. }
             | Self::Closed
             | Self::Io { .. } => ErrorClass::Failed,
+            Self::Other { class, .. } => *class,
         }
     }
 
@@ -396,6 +417,10 @@ fn stale_because(generation: Generation, mark: Generation, holder: &Option<Strin
         _ => " (if the authority was rebuilt and counts anew, reincarnate the scope)",
     };
     format!("the mark is {mark}{by}{hint}")
+}
+
+fn described(entry: &str) -> String {
+    if entry == "FENCEKV" { "a store".into() } else { format!("{entry:?}") }
 }
 
 fn held_for(remaining: Option<Duration>) -> String {

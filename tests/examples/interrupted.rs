@@ -197,6 +197,7 @@ fn assert_journal_is_true(site: &Site, orders: Orders) {
                 Some(EffectState::Resolved(outcome)) => {
                     assert_eq!(happened, [String::from_utf8(outcome).unwrap()], "{key}");
                 }
+                Some(other) => panic!("{other:?}"),
             }
         }
     }

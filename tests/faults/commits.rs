@@ -102,3 +102,18 @@ fn faults_in_two_recoveries_in_a_row_leave_one_whole_slot_in_the_witness() {
         assert_eq!(options.open("/store").unwrap().scope("billing").unwrap().generation, 2);
     }
 }
+
+#[test]
+fn a_store_made_on_a_second_attempt_outlives_a_power_cut_with_all_its_parents() {
+    for seed in 0..200 {
+        let machine = Machine::new(seed);
+        let options = machine.host(Options::new().wal_limit(4 << 10));
+        machine.fail_after(seed % 8, Fault::FailOnce);
+        options.create("/a/b/store").unwrap_err();
+        machine.restart();
+        options.create("/a/b/store").unwrap().take_over("billing", "a").unwrap();
+        machine.cut_power();
+        machine.restart();
+        assert_eq!(options.open("/a/b/store").unwrap().scope("billing").unwrap().generation, 1);
+    }
+}

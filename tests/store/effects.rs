@@ -1,7 +1,7 @@
 //! The journal of work that leaves the store.
 
 use fencekv::{
-    Batch, Change, Condition, Effect, EffectState, Options, Owner, Protection, Recovery,
+    Batch, Change, Condition, Effect, EffectRecovery, EffectState, Options, Owner, Protection,
 };
 
 use crate::helpers::*;
@@ -42,11 +42,11 @@ fn a_successor_lists_what_is_unresolved_with_the_life_and_generation_that_began_
 fn only_an_idempotent_effect_may_simply_be_repeated() {
     let store = Fixture::new();
     let advice = [
-        (Protection::Fenced, Recovery::FenceThenLook),
-        (Protection::Idempotent, Recovery::Repeat),
-        (Protection::Transactional, Recovery::AskCoordinator),
-        (Protection::Coordinated, Recovery::AskCoordinator),
-        (Protection::Unprotected, Recovery::Reconcile),
+        (Protection::Fenced, EffectRecovery::FenceThenLook),
+        (Protection::Idempotent, EffectRecovery::Repeat),
+        (Protection::Transactional, EffectRecovery::AskCoordinator),
+        (Protection::Coordinated, EffectRecovery::AskCoordinator),
+        (Protection::Unprotected, EffectRecovery::Reconcile),
     ];
     let mut intents = Batch::new();
     for (n, (protection, _)) in advice.iter().enumerate() {

@@ -172,3 +172,17 @@ fn what_may_lie_in_the_gap_of_a_restore_is_too_old_to_know() {
     assert_eq!(refusal(heir.write(operation("lost").since(since).clone())), "receipt_expired");
     assert_eq!(heir.outcome("new", restored.position()), Ok(Outcome::NotCommitted));
 }
+
+#[test]
+fn an_opener_that_sets_no_retention_keeps_the_scopes_own() {
+    let store = Fixture::with(Options::new().retention(3));
+    let token = store.owner("a").token().clone();
+    let named = |n: u64| batch(|it| it.op_id(n.to_string()));
+    store.resume(&token).unwrap().write(named(0)).unwrap();
+    store.close().unwrap();
+
+    let owner = fencekv::Store::open(store.path()).unwrap().resume(&token).unwrap();
+    commit_all(&owner, (1..7).map(named));
+    assert_eq!(owner.outcome("2", 0.into()), Ok(Outcome::TooOld));
+    assert!(matches!(owner.outcome("3", 0.into()), Ok(Outcome::Committed(_))));
+}

@@ -171,3 +171,14 @@ fn an_administrative_open_can_revoke_but_admits_no_install() {
     admin.change(Change::revoke(SCOPE, incarnation, 1)).unwrap();
     assert_eq!(refusal(admin.resume(current.token())), "released");
 }
+
+#[test]
+fn a_salvage_that_may_have_lost_a_keys_removal_trusts_no_key() {
+    let (store, _) = Fixture::signed();
+    store.close().unwrap();
+    std::fs::remove_file(store.path().join("tables/CURRENT")).unwrap();
+    let (salvaged, report) =
+        Options::new().signed([]).salvage(store.path(), store.beside("new")).unwrap();
+    assert!(report.losses.contains(&fencekv::Loss::PublicKeys));
+    assert_eq!(salvaged.public_keys(), Ok(vec![]));
+}

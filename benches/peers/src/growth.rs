@@ -61,7 +61,11 @@ pub fn fill_and_reopen(role: &str, size: u64, dir: &Path) -> Result<Growth> {
 
     let started = Instant::now();
     let _open: Box<dyn Send> = match role {
-        "rocksdb" => Box::new(DB::open(&rocksdb_options(), dir)?),
+        // Like fencekv, it then only replays.
+        "rocksdb" => Box::new(DB::open(
+            &rocksdb_options().get_options_from_string("avoid_flush_during_recovery=true")?,
+            dir,
+        )?),
         _ => Box::new(Store::open(dir)?),
     };
     Ok(Growth { rate: line.trim().parse()?, peak_mib, reopen: started.elapsed().as_secs_f64() })

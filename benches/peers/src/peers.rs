@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use redb::ReadableTable;
 use rocksdb::{DB, Options, TransactionDB, TransactionDBOptions, TransactionOptions, WriteOptions};
 
-use crate::load::{blocking, entry, numbers, rate};
+use crate::load::{Key, blocking, entry, numbers, rate};
 
 const FENCE: &[u8] = b"fence";
 const MARK: &[u8] = b"1";
@@ -41,25 +41,58 @@ pub fn rocksdb_synced(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
     blocking(threads, time, |key, value| Ok(db.put_opt(key, value, &synced)?))
 }
 
+/// With 1,024 writes in hand, this is what a user of plain RocksDB would do.
+pub fn rocksdb_batched(dir: &Path, time: Duration) -> Result<f64> {
+    let (db, synced) = (DB::open(&rocksdb_options(), dir)?, synced());
+    let batches = rate(numbers(0, time), |number| {
+        let mut batch = rocksdb::WriteBatch::default();
+        (number << 10..(number + 1) << 10)
+            .map(entry)
+            .for_each(|(key, value)| batch.put(key, value));
+        Ok(db.write_opt(batch, &synced)?)
+    });
+    Ok(batches? * 1024.0)
+}
+
 /// Overwriting an old WAL file spares each sync the file system's journal, as it does fencekv's.
-pub fn rocksdb_recycling(dir: &Path, time: Duration) -> Result<f64> {
+fn recycling() -> Options {
     let mut options = rocksdb_options();
     options.set_recycle_log_file_num(2);
-    let (db, synced) = (DB::open(&options, dir)?, synced());
+    // On few cores, writers that spin or insert side by side only get in each other's way.
+    options.set_enable_write_thread_adaptive_yield(false);
+    options.set_allow_concurrent_memtable_write(false);
+    options
+}
+
+/// Fills two WAL files, so that the one in use afterwards is a recycled one.
+fn leave_old_logs(
+    put: impl Fn(Key, Vec<u8>) -> Result<(), rocksdb::Error>,
+    flush: impl Fn() -> Result<(), rocksdb::Error>,
+) -> Result<()> {
     for round in 0..2 {
-        (0..100_000)
-            .map(|n| entry(round << 32 | n))
-            .try_for_each(|(key, value)| db.put(key, value))?;
-        db.flush_wal(true)?;
-        db.flush()?;
+        (0..4000).try_for_each(|n| put(entry(round << 32 | n).0, vec![1; 10_000]))?;
+        flush()?;
     }
+    Ok(())
+}
+
+pub fn rocksdb_recycling(dir: &Path, time: Duration) -> Result<f64> {
+    let (db, synced) = (DB::open(&recycling(), dir)?, synced());
+    leave_old_logs(
+        |key, value| db.put(key, value),
+        || db.flush_wal(true).and_then(|()| db.flush()),
+    )?;
     blocking(1, time, |key, value| Ok(db.put_opt(key, value, &synced)?))
 }
 
 /// Writers hold the fence key's lock shared, so they still commit in groups.
 pub fn transaction_db(dir: &Path, threads: u64, time: Duration) -> Result<f64> {
     let db: TransactionDB =
-        TransactionDB::open(&rocksdb_options(), &TransactionDBOptions::default(), dir)?;
+        TransactionDB::open(&recycling(), &TransactionDBOptions::default(), dir)?;
+    leave_old_logs(
+        |key, value| db.put(key, value),
+        || db.flush_wal(true).and_then(|()| db.flush()),
+    )?;
     db.put(FENCE, MARK)?;
     let (synced, plain) = (synced(), TransactionOptions::default());
     blocking(threads, time, |key, value| {

@@ -56,6 +56,7 @@ pub fn all() -> Vec<Row> {
             &[
                 ("fencekv", |dir, time| pipelined(dir, 1, put, time)),
                 ("RocksDB, unsynced, unfenced", peers::rocksdb_unsynced),
+                ("RocksDB, synced batches, unfenced", peers::rocksdb_batched),
                 ("fencekv, with operation ids", |dir, time| pipelined(dir, 1, named_put, time)),
                 ("fencekv, over 100,000 scopes", |dir, time| pipelined(dir, 100_000, put, time)),
             ],
@@ -99,13 +100,13 @@ pub fn all() -> Vec<Row> {
             ],
         ),
         row(
-            "reopening after 300,000 writes and a kill",
+            "reopening after 175,000 writes and a kill",
             &[
                 ("fencekv", |dir, _| {
-                    Ok(1.0 / growth::fill_and_reopen("fencekv", 300_000, dir)?.reopen)
+                    Ok(1.0 / growth::fill_and_reopen("fencekv", UNFLUSHED, dir)?.reopen)
                 }),
                 ("RocksDB", |dir, _| {
-                    Ok(1.0 / growth::fill_and_reopen("rocksdb", 300_000, dir)?.reopen)
+                    Ok(1.0 / growth::fill_and_reopen("rocksdb", UNFLUSHED, dir)?.reopen)
                 }),
             ],
         ),

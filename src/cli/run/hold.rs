@@ -34,7 +34,7 @@ impl Hold {
             }
             None => {
                 let takeover = Takeover::claim(claim).with_lease(ttl).if_free();
-                (client.take_over_within(takeover, wait)?, None)
+                (client.contend(takeover, wait)?, None)
             }
         };
         let hasty = owner.clone().with_patience(globals.patience.min(ttl / 2));

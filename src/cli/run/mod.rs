@@ -56,7 +56,7 @@ pub(super) struct Run {
     /// Do nothing if the scope has this key, and write it when the command succeeds
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
     once: Option<String>,
-    /// When the scope is lost, the time between SIGTERM and SIGKILL
+    /// The time between SIGTERM and SIGKILL, when the scope is lost or the command leaves processes behind
     #[arg(long, default_value = "2s", value_name = "TIME", value_parser = humantime::parse_duration)]
     kill_after: Duration,
     /// The command and its arguments

@@ -6,14 +6,23 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Signal, getpid, kill_process, kill_process_group, test_kill_process_group,
+};
 use signal_hook::iterator::Signals;
 
 use super::hold::Hold;
 use crate::{Error, ErrorClass, Result};
 
-const PASSED_ON: [Signal; 6] =
-    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const PASSED_ON: [Signal; 7] = [
+    Signal::HUP,
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+];
 
 pub(super) enum End {
     Exited(ExitStatus),
@@ -42,8 +51,7 @@ impl Supervisor {
         let (tell, events) = mpsc::channel();
         let this = Self { events, tell, ttl: hold.ttl, renewed: hold.renew()? };
 
-        let mut signals =
-            Signals::new(PASSED_ON.map(Signal::as_raw)).map_err(Error::io("signals"))?;
+        let mut signals = Signals::new(heeded()).map_err(Error::io("signals"))?;
         this.keep_telling(move || {
             signals.forever().next().and_then(Signal::from_named_raw).map(Event::Signal)
         })?;
@@ -77,7 +85,17 @@ impl Supervisor {
         let reason = loop {
             match self.events.recv_timeout(self.ttl.saturating_sub(self.renewed.elapsed())) {
                 Ok(Event::Exited(status)) => {
+                    // What it leaves behind must not outlive the hold.
+                    end(group, kill_after);
                     return status.map(End::Exited).map_err(Error::io("the command"));
+                }
+                // The command is not in the terminal's group, so Ctrl-Z would pause only its guard.
+                Ok(Event::Signal(Signal::TSTP)) => {
+                    let _ = kill_process_group(group, Signal::STOP);
+                    let _ = kill_process(getpid(), Signal::STOP);
+                    if self.renewed.elapsed() < self.ttl {
+                        signal(group, Signal::CONT);
+                    }
                 }
                 Ok(Event::Signal(passed)) => signal(group, passed),
                 Ok(Event::Renewal(Ok(sent))) => (self.renewed, trouble) = (sent, String::new()),
@@ -96,6 +114,14 @@ impl Supervisor {
         let tell = self.tell.clone();
         spawn(move || _ = std::iter::from_fn(next).try_for_each(|event| tell.send(event)))
     }
+}
+
+/// Under `nohup`, a signal that is ignored stays so, for the command too. Only Linux tells which are.
+fn heeded() -> impl Iterator<Item = i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0);
+    PASSED_ON.map(Signal::as_raw).into_iter().filter(move |signal| ignored >> (signal - 1) & 1 == 0)
 }
 
 fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {

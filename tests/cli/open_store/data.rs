@@ -131,7 +131,7 @@ pub fn stats_and_backup_tell_the_position_and_compact_keeps_the_data(store: &Pla
     assert_says(&store.run("stats").ok(), " position=2 ");
 
     let backup = || store.run("backup").arg(store.shell.path("copy"));
-    assert_has(&backup().json(), json!({ "store": stats["id"], "position": 2 }));
+    assert_has(&backup().json(), json!({ "id": stats["id"], "position": 2 }));
     backup().refused(1, "not_empty");
 
     assert_eq!(store.run("compact").ok(), "");

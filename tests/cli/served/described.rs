@@ -26,6 +26,7 @@ fn each_operation_needs_the_key_that_is_described() {
             "addPublicKey" | "removePublicKey" => {
                 call.body(fencekv::Signer::generate().unwrap().public_key().to_string())
             }
+            "compact" | "backup" => call,
             _ => call.json(json!({ "force": true })),
         };
         let stranger = store.anonymous(&line).header("Authorization", "Bearer 0123456789abcdef");
@@ -46,7 +47,9 @@ fn each_operation_answers_with_the_fields_that_are_described() {
     for (line, operation) in operations {
         let owner = local.client().take_over("billing", "a").unwrap();
         ["", "key"].iter().for_each(|key| _ = owner.put(key, "v").unwrap());
-        let usual = |line: &str| local.admin(line).token(&owner.token().to_string());
+        let takes_a_token = operation["parameters"].to_string().contains("oken");
+        let token = takes_a_token.then(|| owner.token().to_string());
+        let usual = |line: &str| token.iter().fold(local.admin(line), |call, it| call.token(it));
         let call = match operation["operationId"].as_str().unwrap() {
             "claim" | "takeOver" => usual(&line).json(json!({ "holder": "b" })),
             "acquire" => {

@@ -52,12 +52,20 @@ fn the_command_line_says_what_keeps_it_from_a_server() {
     assert_says(&store.shell.run("stats --store").arg(store.url()).fails(2), "FENCEKV_API_KEY");
     assert_says(&store.run("stats --store htp://127.0.0.1").fails(2), "http://");
     assert_says(&store.run("init").fails(2), "directory");
+    store.run("init --store localhost:7341").fails(2);
+    assert_says(&store.run("stats --store localhost:7341").fails(2), "http://");
     store.run(&format!("stats --remembered {}:1", "0".repeat(32))).refused(6, "rolled_back");
     assert_eq!(store.shell.list("."), ["store"]);
 
     store.server.as_ref().unwrap().signal(Signal::KILL);
     store.server.as_mut().unwrap().status();
-    store.run("take-over billing --holder b").refused(1, "unavailable");
+    store.run("take-over billing --holder b --patience 100ms").refused(1, "unavailable");
+
+    // With more patience, it outlasts a restart.
+    let waiting = store.run("take-over billing --holder b --patience 1m").converse();
+    let address = store.url().trim_start_matches("http://");
+    let _again = store.shell.run(&format!("serve --store store --listen {address}")).converse();
+    assert_eq!(waiting.end(), Some(0));
 }
 
 #[test]

@@ -107,6 +107,15 @@ fn a_takeover_whose_answer_is_lost_uses_one_generation_and_deposes_no_successor(
 }
 
 #[test]
+fn an_acquire_is_not_reported_as_refused_while_a_copy_of_it_may_still_succeed() {
+    let store = Place::local().served();
+    let ((proxy, client), ttl) = (Proxy::before(&store), Duration::from_secs(3600));
+    client.acquire("billing", "a", ttl).unwrap();
+    proxy.plan([Fate::Hold]);
+    assert_eq!(client.acquire("billing", "b", ttl).unwrap_err().name(), "outcome_unknown");
+}
+
+#[test]
 fn a_late_copy_of_a_forced_revoke_cannot_hit_a_successor() {
     let store = Place::local().served();
     let (proxy, _) = Proxy::before(&store);

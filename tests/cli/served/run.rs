@@ -20,12 +20,17 @@ pub fn holder(store: &Place, flags: &str) -> Conversation {
     job
 }
 
-fn await_end_of(pid: &str) {
-    let is_gone = || {
+/// `ps` gives a process's state as a letter, and nothing once it is gone.
+fn await_state(pid: &str, letters: &[&str]) {
+    eventually(&format!("process {pid} is in {letters:?}"), || {
         let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", pid]).output();
-        matches!(state.unwrap().stdout.trim_ascii(), [] | [b'Z', ..]).then_some(())
-    };
-    eventually("the process ends", is_gone);
+        let state = String::from_utf8(state.unwrap().stdout).unwrap();
+        letters.contains(&state.trim().get(..1).unwrap_or("")).then_some(())
+    });
+}
+
+fn await_end_of(pid: &str) {
+    await_state(pid, &["", "Z"]);
 }
 
 #[test]
@@ -87,6 +92,33 @@ fn signals_are_passed_on() {
     job.signal(Signal::TERM);
     assert_eq!(job.status(), Some(9));
     assert_eq!(store.fence()["owned"], false);
+}
+
+#[test]
+fn ctrl_z_pauses_the_command_too() {
+    let store = Place::local().served();
+    let job = store.job("--ttl 1h", "echo $$; exec cat").converse();
+    let command = job.hear();
+    job.signal(Signal::TSTP);
+    [command, job.pid().to_string()].iter().for_each(|pid| await_state(pid, &["T"]));
+    job.signal(Signal::CONT);
+    assert_eq!(job.end(), Some(0));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_nohup_a_hangup_ends_nothing() {
+    let store = Place::local().served();
+    let job =
+        store.shell.script("nohup fencekv run billing -- sh -c 'kill -HUP $PPID $$; echo alive'");
+    let job = job.env("FENCEKV_STORE", store.url()).env("FENCEKV_API_KEY", store.key("api"));
+    assert_eq!(job.ok(), "alive\n");
+}
+
+#[test]
+fn what_the_command_leaves_behind_does_not_outlive_the_hold() {
+    let store = Place::local().served();
+    await_end_of(store.job("", "sleep 1000 & echo $!").ok().trim());
 }
 
 #[test]

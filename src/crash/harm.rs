@@ -1,0 +1,82 @@
+//! A store's files in memory, and what can happen to one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fastrand::Rng;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Harm {
+    FlipBit,
+    ZeroSector,
+    Truncate,
+    Delete,
+    OlderCopy,
+}
+
+/// A store's files, by their paths within it.
+#[derive(Clone, PartialEq)]
+pub(super) struct Files(pub(super) BTreeMap<PathBuf, Vec<u8>>);
+
+impl Files {
+    /// The later of the positions in the witness's two slots.
+    pub(super) fn witnessed(&self) -> u64 {
+        let slots = self.0.get(Path::new("witness")).into_iter().flat_map(|it| it.chunks(4096));
+        let positions = slots.filter_map(|slot| slot.get(16..)?.first_chunk().copied());
+        positions.map(u64::from_le_bytes).max().unwrap_or(0)
+    }
+
+    pub(super) fn read(store: &Path) -> Result<Self> {
+        let (mut files, mut dirs) = (BTreeMap::new(), vec![PathBuf::new()]);
+        while let Some(dir) = dirs.pop() {
+            for entry in fs::read_dir(store.join(&dir)).map_err(Error::io(store))? {
+                let name = dir.join(entry.map_err(Error::io(store))?.file_name());
+                let path = store.join(&name);
+                if path.is_dir() {
+                    dirs.push(name);
+                } else {
+                    files.insert(name, fs::read(&path).map_err(Error::io(&path))?);
+                }
+            }
+        }
+        Ok(Self(files))
+    }
+
+    pub(super) fn write(&self, store: &Path) -> Result<()> {
+        let write = || {
+            fs::remove_dir_all(store)?;
+            ["wal", "tables"].iter().try_for_each(|dir| fs::create_dir_all(store.join(dir)))?;
+            self.0.iter().try_for_each(|(name, bytes)| fs::write(store.join(name), bytes))
+        };
+        write().map_err(Error::io(store))
+    }
+
+    /// `None` if the harm would change nothing.
+    pub(super) fn harmed(
+        &self,
+        file: &Path,
+        harm: Harm,
+        older: &[Self],
+        rng: &mut Rng,
+    ) -> Option<Self> {
+        let mut files = self.clone();
+        let bytes = files.0.get_mut(file)?;
+        // A segment is mostly zeros that nobody reads.
+        let at = rng.usize(..=bytes.iter().rposition(|&byte| byte != 0)?);
+        match harm {
+            Harm::FlipBit => bytes[at] ^= 1 << rng.u8(..8),
+            Harm::ZeroSector => bytes.chunks_mut(512).nth(at / 512)?.fill(0),
+            Harm::Truncate => bytes.truncate(at),
+            Harm::Delete => _ = files.0.remove(file),
+            Harm::OlderCopy => {
+                let copies = older.iter().filter_map(|older| older.0.get(file));
+                *bytes =
+                    rng.choice(copies.filter(|copy| *copy != bytes).collect::<Vec<_>>())?.clone();
+            }
+        }
+        (files != *self).then_some(files)
+    }
+}
