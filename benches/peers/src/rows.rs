@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use fencekv::{Batch, Owner, Store};
 use rocksdb::DB;
 
@@ -176,12 +176,14 @@ fn rocksdb_fresh(dir: &Path) -> Result<DB> {
 }
 
 fn read(owner: &Owner, time: Duration) -> Result<f64> {
-    rate(numbers(0, time / 2), |_| Ok(ensure!(owner.get(any_key())?.is_some())))
+    rate(numbers(0, time / 2), |_| owner.get(any_key())?.map(drop).context("no such key"))
 }
 
 fn rocksdb_read(db: &DB, time: Duration) -> Result<f64> {
     let options = rocksdb::ReadOptions::default();
-    rate(numbers(0, time / 2), |_| Ok(ensure!(db.get_opt(any_key(), &options)?.is_some())))
+    rate(numbers(0, time / 2), |_| {
+        db.get_opt(any_key(), &options)?.map(drop).context("no such key")
+    })
 }
 
 fn scan(owner: &Owner, time: Duration) -> Result<f64> {
