@@ -1,4 +1,4 @@
-//! The command line: arguments in, a [`wire`](crate::wire) request, its reply out.
+//! The command line: arguments in, a `wire` request, its reply out.
 
 mod apply;
 mod args;

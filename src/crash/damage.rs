@@ -37,7 +37,7 @@ pub(super) fn round(round: &mut Round) -> Judged {
         let patient = Patient { whole, killed, survey: survey.clone() };
         for file in patient.whole.0.keys() {
             use Harm::*;
-            for harm in [FlipBit, FlipBit, ZeroSector, Truncate, Delete, OlderCopy] {
+            for harm in [FlipBit, FlipBit, FlipLastFrame, ZeroSector, Truncate, Delete, OlderCopy] {
                 let Some(files) = patient.whole.harmed(file, harm, &older, &mut rng) else {
                     continue;
                 };
@@ -82,7 +82,9 @@ impl Patient {
         let unwitnessed = self.survey.position.get() - self.whole.witnessed();
         let allowance = match harm {
             _ if !(self.killed && file.starts_with("wal")) => 0,
-            Harm::FlipBit => unwitnessed.min((mood.clients * mood.window) as u64),
+            Harm::FlipBit | Harm::FlipLastFrame => {
+                unwitnessed.min((mood.clients * mood.window) as u64)
+            }
             _ => unwitnessed,
         };
         match opened.and_then(|store| Survey::of(&store)) {

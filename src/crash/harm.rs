@@ -11,6 +11,8 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Harm {
     FlipBit,
+    /// It looks just like a torn write, so only the witness can tell. Chance seldom hits it.
+    FlipLastFrame,
     ZeroSector,
     Truncate,
     Delete,
@@ -68,6 +70,10 @@ impl Files {
         let at = rng.usize(..=bytes.iter().rposition(|&byte| byte != 0)?);
         match harm {
             Harm::FlipBit => bytes[at] ^= 1 << rng.u8(..8),
+            Harm::FlipLastFrame => {
+                let frame = last_frame(bytes)?;
+                bytes[frame] ^= 1;
+            }
             Harm::ZeroSector => bytes.chunks_mut(512).nth(at / 512)?.fill(0),
             Harm::Truncate => bytes.truncate(at),
             Harm::Delete => _ = files.0.remove(file),
@@ -79,4 +85,13 @@ impl Files {
         }
         (files != *self).then_some(files)
     }
+}
+
+/// The offset of the frame that follows the highest position. Old frames may lie beyond it.
+fn last_frame(segment: &[u8]) -> Option<usize> {
+    let frames = (0..segment.len()).step_by(8).filter_map(|offset| {
+        let previous = segment[offset..].strip_prefix(b"\xF3nce")?.get(4..)?.first_chunk()?;
+        Some((u64::from_le_bytes(*previous), offset))
+    });
+    frames.max().map(|(_, offset)| offset)
 }
