@@ -108,6 +108,22 @@ fn no_wake_up_is_lost() {
 }
 
 #[test]
+fn a_caller_who_awaits_its_group_wakes_to_find_its_answer() {
+    fn block_thrice(conveyor: &Conveyor<Relay>) {
+        for _ in 0..3 {
+            let (job, answer) = mpsc::channel();
+            let (_, group) = conveyor.push(job, 1, true).ok().unwrap();
+            conveyor.await_group(group.expect("room for both callers"));
+            answer.try_recv().unwrap();
+        }
+    }
+    explore(|conveyor| {
+        let callers = [(); 2].map(|()| spawn(conveyor, block_thrice));
+        callers.into_iter().for_each(|caller| caller.join().unwrap());
+    });
+}
+
+#[test]
 fn closing_answers_all_that_it_accepted_and_never_deadlocks() {
     explore(|conveyor| {
         let callers = [true, false].map(|helps| spawn(conveyor, move |it| call(it, 3, helps)));

@@ -15,6 +15,11 @@ use crate::words::unpoisoned;
 const SHORT_IDLE: Duration = Duration::from_millis(100);
 /// How many logged groups may wait to be applied.
 const BACKLOG: usize = 2;
+/// How many groups can be under way: queued, in either stage, or between the two.
+const UNDER_WAY: usize = BACKLOG + 3;
+
+/// Counts groups, from 1.
+pub(super) type GroupNumber = u64;
 
 /// Each method runs on one thread at a time, and `settle` never beside `log`.
 pub(super) trait Stages {
@@ -31,6 +36,8 @@ pub(super) struct Conveyor<S: Stages> {
     pub(super) stages: S,
     belt: Mutex<Belt<S>>,
     work: Condvar,
+    /// One for each group under way, so that finishing a group wakes only its own callers.
+    done: [Condvar; UNDER_WAY],
 }
 
 struct Belt<S: Stages> {
@@ -38,9 +45,12 @@ struct Belt<S: Stages> {
     logging: bool,
     logged: VecDeque<S::Logged>,
     applying: bool,
-    /// Groups logged so far, and as of the last `settle`.
-    groups: u64,
-    settled: u64,
+    /// The last group taken from the queue, the last applied, and the last before a `settle`.
+    groups: GroupNumber,
+    applied: GroupNumber,
+    settled: GroupNumber,
+    /// Callers in `await_group`.
+    blocked: usize,
     sleepers: usize,
     /// A sleeper has been notified and has not run yet, so a second notice would be wasted.
     waking: bool,
@@ -77,16 +87,18 @@ impl<S: Stages> Conveyor<S> {
             logged: VecDeque::new(),
             applying: false,
             groups: 0,
+            applied: 0,
             settled: 0,
+            blocked: 0,
             sleepers: 0,
             waking: false,
             timing: false,
             closed: false,
         };
-        Self { stages, belt: Mutex::new(belt), work: Condvar::new() }
+        Self { stages, belt: Mutex::new(belt), work: Condvar::new(), done: Default::default() }
     }
 
-    /// Returns the job's ticket and whether there was room for it, or the job itself once closed.
+    /// Returns the job's ticket and, if there was room for it, its group; or the job once closed.
     ///
     /// With `lend_a_hand`, a job that finds the conveyor idle is done before this returns.
     pub(super) fn push(
@@ -94,19 +106,31 @@ impl<S: Stages> Conveyor<S> {
         job: S::Job,
         weight: usize,
         lend_a_hand: bool,
-    ) -> Result<(Ticket, bool), S::Job> {
+    ) -> Result<(Ticket, Option<GroupNumber>), S::Job> {
         let mut belt = self.lock();
         if belt.closed {
             return Err(job);
         }
         let alone = belt.idle();
-        let pushed = belt.queue.push(job, weight);
+        let (ticket, admitted) = belt.queue.push(job, weight);
+        let group = admitted.then_some(belt.groups + 1);
         if alone && lend_a_hand {
             belt = self.log(belt);
             belt = self.apply(belt);
         }
         self.hand_over(belt);
-        Ok(pushed)
+        Ok((ticket, group))
+    }
+
+    /// Blocks until a group is answered. Callers who wait here are woken with one system call. Were
+    /// they woken one by one, each would push the applier off its core.
+    pub(super) fn await_group(&self, group: GroupNumber) {
+        let mut belt = self.lock();
+        belt.blocked += 1;
+        while belt.applied < group {
+            belt = unpoisoned(self.done(group).wait(belt));
+        }
+        belt.blocked -= 1;
     }
 
     pub(super) fn poll_room(&self, ticket: Ticket, cx: &Context<'_>) -> Poll<()> {
@@ -161,7 +185,7 @@ impl<S: Stages> Conveyor<S> {
     fn log<'a>(&'a self, mut belt: Guard<'a, S>) -> Guard<'a, S> {
         belt.logging = true;
         belt.groups += 1;
-        let (group, admitted) = belt.queue.take(usize::MAX);
+        let (group, admitted) = belt.queue.take();
         self.hand_over(belt);
         admitted.into_iter().for_each(|waker| wake(|| waker.wake()));
 
@@ -182,7 +206,14 @@ impl<S: Stages> Conveyor<S> {
 
         let mut belt = self.lock();
         belt.applying = false;
-        belt
+        belt.applied += 1;
+        if belt.blocked == 0 {
+            return belt;
+        }
+        let done = self.done(belt.applied);
+        self.hand_over(belt);
+        done.notify_all();
+        self.lock()
     }
 
     fn sleep<'a>(&'a self, mut belt: Guard<'a, S>) -> Guard<'a, S> {
@@ -220,6 +251,10 @@ impl<S: Stages> Conveyor<S> {
             drop(belt);
             self.work.notify_one();
         }
+    }
+
+    fn done(&self, group: GroupNumber) -> &Condvar {
+        &self.done[(group % UNDER_WAY as u64) as usize]
     }
 
     fn lock(&self) -> Guard<'_, S> {

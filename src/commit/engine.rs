@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::conveyor::Conveyor;
+use super::conveyor::{Conveyor, GroupNumber};
 use super::queue::{Bound, Ticket};
 use super::stages::CommitPath;
 use super::{Clock, Counters, Job, Watch};
@@ -65,9 +65,13 @@ impl Engine {
     /// Queues a job, blocking while the queue is full. A job that cannot be queued is answered
     /// at once and has no ticket.
     pub(crate) fn submit(&self, job: Job, haste: Haste) -> Option<Ticket> {
-        let (ticket, admitted) = self.push(job, haste)?;
-        if !admitted {
-            futures_lite::future::block_on(self.room(ticket));
+        let (ticket, group) = self.push(job, haste)?;
+        match group {
+            None => futures_lite::future::block_on(self.room(ticket)),
+            Some(group) if haste == Haste::Waits && !self.manual => {
+                self.conveyor.await_group(group)
+            }
+            Some(_) => {}
         }
         Some(ticket)
     }
@@ -75,9 +79,9 @@ impl Engine {
     /// Like `submit`. If the future is dropped while the job still waits for room, it is taken
     /// back. It may have got in just before, so `ticketed` is told at once.
     pub(crate) async fn submit_async(&self, job: Job, ticketed: impl FnOnce(Ticket)) {
-        let Some((ticket, admitted)) = self.push(job, Haste::MovesOn) else { return };
+        let Some((ticket, group)) = self.push(job, Haste::MovesOn) else { return };
         ticketed(ticket);
-        if !admitted {
+        if group.is_none() {
             let _withdrawal = Withdrawal(self, ticket);
             self.room(ticket).await;
         }
@@ -146,7 +150,7 @@ impl Engine {
         trimmed
     }
 
-    fn push(&self, job: Job, haste: Haste) -> Option<(Ticket, bool)> {
+    fn push(&self, job: Job, haste: Haste) -> Option<(Ticket, Option<GroupNumber>)> {
         let weight = job.request.weight();
         let refused = match self.running() {
             Ok(()) => self

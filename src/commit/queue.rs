@@ -71,11 +71,10 @@ impl<J> Queue<J> {
         self.waiting.remove(&ticket).map(|(entry, _)| entry.job)
     }
 
-    /// Takes the oldest jobs, and returns with them the wakers of those admitted in their place.
-    pub(super) fn take(&mut self, most: usize) -> (Group<J>, Vec<Waker>) {
-        let count = most.min(self.admitted.len());
-        let mut group = Group { jobs: Vec::with_capacity(count), last_ticket: 0 };
-        for Entry { job, weight, ticket } in self.admitted.drain(..count) {
+    /// Takes the admitted jobs, and returns with them the wakers of those admitted in their place.
+    pub(super) fn take(&mut self) -> (Group<J>, Vec<Waker>) {
+        let mut group = Group { jobs: Vec::with_capacity(self.len()), last_ticket: 0 };
+        for Entry { job, weight, ticket } in self.admitted.drain(..) {
             self.weight -= weight;
             group.jobs.push(job);
             group.last_ticket = ticket;
