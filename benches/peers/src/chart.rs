@@ -3,14 +3,14 @@
 use crate::rows::{IN_FLIGHT, MANY_WRITERS, ONE_WRITER};
 use crate::{Standing, figure, median};
 
+const TITLE: &str =
+    "Writes a second, each workload on its own scale. fencekv's are always fenced and durable.";
 const LEFT: f64 = 250.0;
 const LONGEST_BAR: f64 = 400.0;
 
 pub fn draw(standings: &[Standing]) -> String {
     let (mut body, mut y) = (String::new(), 28);
-    body += &format!(
-        r#"<text x="16" y="{y}">Commits a second. fencekv's are always fenced and durable.</text>"#
-    );
+    body += &format!(r#"<text x="16" y="{y}">{TITLE}</text>"#);
     for standing in
         standings.iter().filter(|it| [ONE_WRITER, MANY_WRITERS, IN_FLIGHT].contains(&it.row))
     {
