@@ -10,13 +10,13 @@ mod queue;
 
 mod sync {
     pub use shuttle::sync::{Condvar, Mutex, MutexGuard};
-
-    pub fn wake(wake: impl FnOnce()) {
-        wake();
-    }
 }
 
 mod words {
+    pub fn shielded(call: impl FnOnce()) {
+        call();
+    }
+
     pub fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
         result.unwrap_or_else(std::sync::PoisonError::into_inner)
     }

@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::queue::{Bound, Group, Queue, Ticket};
-use super::sync::{Condvar, Mutex, MutexGuard, wake};
-use crate::words::unpoisoned;
+use super::sync::{Condvar, Mutex, MutexGuard};
+use crate::words::{shielded, unpoisoned};
 
 /// After this long without a group, the store counts as idle.
 const SHORT_IDLE: Duration = Duration::from_millis(100);
@@ -187,7 +187,7 @@ impl<S: Stages> Conveyor<S> {
         belt.groups += 1;
         let (group, admitted) = belt.queue.take();
         self.hand_over(belt);
-        admitted.into_iter().for_each(|waker| wake(|| waker.wake()));
+        admitted.into_iter().for_each(|waker| shielded(|| waker.wake()));
 
         let logged = self.stages.log(group);
 

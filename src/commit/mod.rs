@@ -36,11 +36,6 @@ pub(crate) use watch::Watch;
 /// What `conveyor` synchronises with. Its model-checking test puts shuttle's in their place.
 mod sync {
     pub(super) use std::sync::{Condvar, Mutex, MutexGuard};
-
-    /// Runs something that calls a user's waker, whose panic must not take a stage down with it.
-    pub(super) fn wake(wake: impl FnOnce()) {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(wake));
-    }
 }
 
 /// Drops a map's dead entries just before it would grow, which costs O(1) for each insert.

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use super::Answer;
-use crate::words::unpoisoned;
+use crate::words::{shielded, unpoisoned};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -73,5 +73,5 @@ impl Drop for Inbox {
 }
 
 fn wake(waker: Waker) {
-    super::sync::wake(|| waker.wake());
+    shielded(|| waker.wake());
 }

@@ -12,7 +12,7 @@ use super::watch::{Watch, Watches};
 use super::{Config, Counters, Job};
 use crate::tables::Tables;
 use crate::wal::Wal;
-use crate::words::unpoisoned;
+use crate::words::{shielded, unpoisoned};
 use crate::{Error, Position, Result};
 
 pub(super) struct CommitPath {
@@ -92,7 +92,7 @@ impl CommitPath {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the commit path panicked".into(),
         };
-        tracing::error!("halting: {cause}");
+        shielded(|| tracing::error!("halting: {cause}"));
         let cause = self.halt.get_or_init(|| cause).clone();
         self.tell_of_the_end();
         Err(Error::Halted { cause })

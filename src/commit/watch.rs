@@ -8,7 +8,7 @@ use event_listener::{Event, Listener};
 use foldhash::HashMap;
 
 use crate::fence::Scope;
-use crate::words::unpoisoned;
+use crate::words::{shielded, unpoisoned};
 
 /// Fires once: at a scope's next fence change, or when the store halts or closes.
 ///
@@ -44,7 +44,7 @@ impl Watch {
 
     pub(super) fn fire(&self) {
         self.fired.store(true, SeqCst);
-        super::sync::wake(|| _ = self.event.notify(usize::MAX));
+        shielded(|| _ = self.event.notify(usize::MAX));
     }
 }
 

@@ -2,6 +2,8 @@
 
 use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, LruCacheOptions, Options};
 
+use crate::words::shielded;
+
 /// With this many tables in level 0, writes stop until compaction has caught up.
 pub(super) const LEVEL_0_STOP: u64 = 36;
 
@@ -49,7 +51,7 @@ pub(super) fn options(cache_bytes: usize) -> Result<Options, rocksdb::Error> {
     options.set_stats_persist_period_sec(0);
     options.set_info_logger(rocksdb::InfoLogger::new_callback_logger(
         rocksdb::LogLevel::Warn,
-        |_, message| tracing::warn!(target: "fencekv::tables", "{message}"),
+        |_, message| shielded(|| tracing::warn!(target: "fencekv::tables", "{message}")),
     ));
 
     options.set_block_based_table_factory(&table_options(cache_bytes));

@@ -17,6 +17,11 @@ pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
+/// Calls a user's waker or log subscriber, whose panic must not take the store's thread with it.
+pub(crate) fn shielded(call: impl FnOnce()) {
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(call));
+}
+
 /// Gives a type the serde form of its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($name:ty) => {

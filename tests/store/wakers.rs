@@ -1,12 +1,14 @@
-//! An executor's waker runs on the commit thread, and can do anything there.
+//! A user's waker, clock and log subscriber run on the commit thread, and can do anything there.
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use fencekv::{Options, Owner};
+use fencekv::{Clock, Error, Options, Owner};
+use tracing::{Event, Metadata, Subscriber, span};
 
 use crate::helpers::*;
 
@@ -62,4 +64,58 @@ fn a_waker_that_panics_does_not_hang_later_writes() {
         answered.send(answer).unwrap();
     });
     assert!(wait.recv_timeout(HANG).is_ok());
+}
+
+/// A clock that panics after some readings, which halts the store.
+struct Fuse(AtomicU32);
+
+impl Clock for Fuse {
+    fn elapsed(&self) -> Duration {
+        assert!(self.0.fetch_add(1, Relaxed) < 50, "the clock has a bug");
+        Duration::ZERO
+    }
+}
+
+/// Panics when the commit path logs, as `eprintln!` does on a full disk.
+struct BrokenLog;
+
+impl Subscriber for BrokenLog {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("fencekv::commit")
+    }
+
+    fn event(&self, _: &Event<'_>) {
+        panic!("no room for the log");
+    }
+
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
+
+#[test]
+fn a_halt_answers_every_blocked_writer_even_if_logging_it_panics() {
+    tracing::subscriber::set_global_default(BrokenLog).unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let store = Options::new().clock(Fuse(0.into())).create(dir.path()).unwrap();
+    let owner = store.take_over(SCOPE, "a").unwrap();
+    // Only the writers keep the store, because a stuck one also hangs in `drop`.
+    drop(store);
+    let (refused, wait) = mpsc::channel();
+    for (owner, refused) in vec![(owner, refused); 8] {
+        thread::spawn(move || {
+            let error = (0..).find_map(|_| owner.put("k", "v").err());
+            drop(owner);
+            refused.send(error)
+        });
+    }
+    for _ in 0..8 {
+        let error = wait.recv_timeout(HANG).unwrap();
+        assert!(matches!(error, Some(Error::OutcomeUnknown { .. } | Error::Halted { .. })));
+    }
 }
