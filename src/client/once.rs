@@ -92,19 +92,28 @@ impl Client {
     ) -> Result<Vec<Result<Receipt>>> {
         wire::check_batches(&batches)?;
         self.name(&mut batches)?;
+        let mut found: Vec<Option<Receipt>> = Vec::new();
         loop {
             let mut request =
                 Request::Write { token: token.clone(), batches: batches.clone(), stop_on_error };
             match self.transport.attempt(&mut request, patience) {
                 Ok(answer) => {
                     let results = answer.and_then(|reply| reply.into_written(batches.len()));
-                    return results.map_err(|error| doubted(error, patience.in_doubt));
+                    let results = results.map_err(|error| doubted(error, patience.in_doubt))?;
+                    // A commit that was found stands, even if the scope's life has ended since.
+                    let found = found.into_iter().chain(std::iter::repeat(None));
+                    let verdicts = found.zip(results).map(|(found, last)| found.map_or(last, Ok));
+                    return Ok(verdicts.collect());
                 }
                 Err(miss @ Miss::Undelivered(_)) => patience.bear(miss)?,
                 Err(lost) => {
                     patience.bear(lost)?;
-                    let landed = self.abandon(token, &batches, patience);
-                    let landed = landed.map_err(|error| doubted(error, true))?;
+                    let abandoned = self.abandon(token, &batches, patience);
+                    found = abandoned.map_err(|error| doubted(error, true))?;
+                    if found.iter().all(Option::is_some) {
+                        return Ok(found.into_iter().flatten().map(Ok).collect());
+                    }
+                    let landed = found.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
                     patience.in_doubt = landed > 0;
                     // The earlier ones keep their names. So each gets its receipt or its refusal,
                     // and none can commit behind a later one.
@@ -115,9 +124,14 @@ impl Client {
         }
     }
 
-    /// Makes sure that no more of a lost attempt commits, and returns how far it had come. The last
-    /// batch goes first, so that the attempt cannot pass a batch that was abandoned.
-    fn abandon(&self, token: &Token, batches: &[Sent], patience: &mut Patience) -> Result<usize> {
+    /// Makes sure that no more of a lost attempt commits, and returns each batch's receipt if it
+    /// did. The last batch goes first, so that the attempt cannot pass one that was abandoned.
+    fn abandon(
+        &self,
+        token: &Token,
+        batches: &[Sent],
+        patience: &mut Patience,
+    ) -> Result<Vec<Option<Receipt>>> {
         let abandoned = batches.iter().rev().map(|sent| Sent {
             batch: JsonBatch::default(),
             delivery: sent.delivery.clone().map(|it| Delivery { abandon: true, ..it }),
@@ -128,15 +142,14 @@ impl Client {
             stop_on_error: false,
         };
         let results = self.transport.insist(&mut request, patience)?.into_written(batches.len())?;
-        for (after, result) in results.into_iter().enumerate() {
-            match result {
-                Ok(receipt) if receipt.repeat => return Ok(batches.len() - after),
-                // An ended generation commits nothing more.
-                Ok(_) | Err(Error::Stale { .. } | Error::Released { .. }) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(0)
+        let found = results.into_iter().rev().map(|result| match result {
+            // To the store it is a repeat, but the caller sent it once.
+            Ok(receipt) => Ok(receipt.repeat.then_some(Receipt { repeat: false, ..receipt })),
+            // An ended generation commits nothing more.
+            Err(Error::Stale { .. } | Error::Released { .. }) => Ok(None),
+            Err(error) => Err(error),
+        });
+        found.collect()
     }
 
     fn name(&self, batches: &mut [Sent]) -> Result<()> {

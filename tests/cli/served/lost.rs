@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencekv::{Batch, Condition};
+use fencekv::{Batch, Change, Condition};
 use serde_json::json;
 
 use super::proxy::{Fate, Proxy, lose_answer};
@@ -22,10 +22,11 @@ fn a_write_whose_answer_is_lost_happens_once_and_is_no_repeat() {
     let (proxy, client) = Proxy::before(&store);
     let owner = client.take_over("billing", "a").unwrap();
 
-    proxy.plan([lose_answer(), lose_answer(), Fate::Pass, lose_answer(), Fate::Pass, Fate::Pass]);
+    proxy.plan([Fate::Hold, lose_answer(), Fate::Pass, lose_answer(), lose_answer(), Fate::Pass]);
     let batch = Batch::new().op_id("1").require("k", Condition::Absent).put("k", "v").clone();
     let receipt = owner.write(batch).unwrap();
-    assert_eq!((receipt.position.get(), receipt.repeat, position(&store)), (2, false, 2));
+    // Position 2 went to abandoning the attempt that is held.
+    assert_eq!((receipt.position.get(), receipt.repeat, position(&store)), (3, false, 3));
     proxy.plan([]);
 }
 
@@ -39,6 +40,24 @@ fn a_write_that_committed_is_not_reported_as_stale() {
     assert_eq!(owner.put("k", "v").unwrap().position, 2);
     proxy.plan([Fate::Hold]);
     assert_eq!(owner.put("k", "late").unwrap_err().name(), "stale");
+}
+
+#[test]
+fn a_commit_that_was_found_is_not_reported_as_refused_after_a_reincarnation() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    for refused in [0, 1] {
+        let (owner, operator) = (client.take_over("billing", "a").unwrap(), store.client());
+        let change = Change::reincarnate("billing", owner.incarnation(), owner.generation());
+        let reincarnate = Box::new(move || _ = operator.change(change).unwrap());
+        let mut batches = vec![Batch::new().put("k", "v").clone()];
+        batches.extend(vec![if_present("k"); refused]);
+
+        proxy.plan([lose_answer(), Fate::DelayAnswer(reincarnate)]);
+        let mut results = owner.write_all(batches).unwrap();
+        assert_eq!(results.remove(0).unwrap().position, owner.receipt().position.get() + 1);
+        assert_eq!(Vec::from_iter(results.iter().map(Result::is_err)), vec![true; refused]);
+    }
 }
 
 #[test]

@@ -12,6 +12,8 @@ use crate::helpers::Place;
 
 pub enum Fate {
     Pass,
+    /// The server answers, something happens, and then the client hears the answer.
+    DelayAnswer(Box<dyn FnOnce() + Send>),
     /// The server answers, something happens, and then the client's connection breaks.
     LoseAnswer(Box<dyn FnOnce() + Send>),
     /// The client's connection breaks, and the request waits for [`Proxy::release`].
@@ -66,6 +68,11 @@ impl Proxy {
             let fate = changes.then(|| self.fates.lock().unwrap().pop_front());
             match fate.flatten().unwrap_or(Fate::Pass) {
                 Fate::Pass => self.forward(&request).write(client),
+                Fate::DelayAnswer(meanwhile) => {
+                    let answer = self.forward(&request);
+                    meanwhile();
+                    answer.write(client);
+                }
                 Fate::LoseAnswer(meanwhile) => {
                     self.forward(&request);
                     return meanwhile();
