@@ -33,13 +33,18 @@ fn a_worker_that_was_stopped_past_its_lease_cannot_write() {
     a_pauses_and_b_takes_over(&Place::local().served(), "", || {});
 }
 
-/// It never looks at its lease, and prints each value that it was told it wrote.
+/// It never looks at its lease, and prints each value that it was told it wrote. On a busy
+/// machine a lease can be too short for one write, so it then asks for twice as long.
 const COUNTING: &str = r#"
+    ttl=100
     until [ -e stop ]; do
-        export FENCEKV_TOKEN=$(fencekv acquire billing --holder $$ --ttl 100ms --timeout 1s)
+        FENCEKV_TOKEN=$(fencekv acquire billing --holder $$ --ttl ${ttl}ms --timeout 1s) || continue
+        export FENCEKV_TOKEN
+        ttl=$((2 * ttl))
         while [ ! -e stop ] && n=$(fencekv get billing counter); do
             sleep 0.0$((RANDOM % 5))
-            if fencekv put billing counter $((n + 1)); then echo $((n + 1)); else echo refused; fi >> log
+            if fencekv put billing counter $((n + 1)); then ttl=100; echo $((n + 1))
+            else echo refused; fi >> log
         done
     done 2> /dev/null > /dev/null
 "#;
