@@ -10,7 +10,7 @@ use super::globals::Globals;
 use super::target::Target;
 use super::{Done, Output, Stop, apply, exit::note, files};
 use crate::wire::{Bounds, Check, JsonBatch, Key, Op, Reply, Request, Terms, Value, Verb};
-use crate::{Error, Result};
+use crate::{Change, Error, Result};
 
 pub(super) fn run(command: StoreCommand, globals: &Globals, out: &mut Output) -> Done {
     let reads_batches = matches!(command, StoreCommand::Apply { .. });
@@ -104,10 +104,10 @@ fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
         StoreCommand::Scope(command) => scope_request(command),
         StoreCommand::Keys(KeysCommand::List) => Request::Keys,
         StoreCommand::Keys(KeysCommand::Add { file }) => {
-            Request::AddKey { key: files::public_key(&file)? }
+            Change::add_key(files::public_key(&file)?).into()
         }
         StoreCommand::Keys(KeysCommand::Remove { file }) => {
-            Request::RemoveKey { key: files::public_key(&file)? }
+            Change::remove_key(files::public_key(&file)?).into()
         }
         StoreCommand::Stats => Request::Stats,
         StoreCommand::Compact => Request::Compact,
@@ -163,7 +163,7 @@ fn print(reply: Reply, request: &Request, out: &mut Output) -> Done {
         Reply::Done {} => Ok(()),
         Reply::Receipt(_) if !out.as_json && matches!(request, Request::Release { .. }) => Ok(()),
         Reply::Receipt(receipt) => {
-            if receipt.repeat && matches!(request, Request::RemoveKey { .. }) {
+            if receipt.repeat && matches!(request, Request::Trust { trusted: false, .. }) {
                 note("that key was not among the store's");
             }
             out.record(&receipt)

@@ -26,14 +26,18 @@ impl Client {
                 let seen = Some(self.scope(&scope)?.into());
                 self.execute(Request::Operate { verb, scope, seen })
             }
-            Request::Operate { .. }
+            Request::Trust { key, trusted, since: None } => {
+                self.execute(Request::Trust { key, trusted, since: Some(self.position()?) })
+            }
+            Request::Create { .. }
+            | Request::CreateAndShow { .. }
+            | Request::Operate { .. }
             | Request::Release { .. }
-            | Request::AddKey { .. }
-            | Request::RemoveKey { .. } => {
+            | Request::Trust { .. } => {
                 let answer = self.transport.insist(&mut request, patience);
                 answer.map_err(|error| doubted(error, patience.in_doubt))
             }
-            _ => self.poll(request, patience, |_, answer| answer.is_ok()).map_err(harmless),
+            _ => self.poll(request, patience, |answer| answer.is_ok()).map_err(harmless),
         }
     }
 
@@ -44,16 +48,13 @@ impl Client {
             self.name(std::slice::from_mut(&mut terms.batch))?;
             has_batch = !terms.batch.batch.ops.is_empty();
         }
-        let answer = self.poll(request, patience, |request, answer| {
-            let held = matches!(answer, Err(Error::LeaseHeld { .. }));
-            if held && let Ok(position) = self.transport.position(self.patience) {
-                request.not_delivered_by(position);
-            }
-            held
-        });
-        // Without a batch, the fence's refusal tells all that matters, and holds for every copy.
+        let answer =
+            self.poll(request, patience, |answer| matches!(answer, Err(Error::LeaseHeld { .. })));
+        // Without a batch, the end of a generation tells all that matters, and holds for every copy.
         answer.map_err(|error| {
-            let is_final = error.class() == ErrorClass::Fenced && !has_batch;
+            let is_final = error.class() == ErrorClass::Fenced
+                && !has_batch
+                && !matches!(error, Error::NotAuthorized { .. } | Error::NotInstalled { .. });
             doubted(error, patience.in_doubt && !is_final)
         })
     }
@@ -63,7 +64,7 @@ impl Client {
         &self,
         mut request: Request,
         patience: &mut Patience,
-        go_on: impl Fn(&mut Request, &Result<Reply>) -> bool,
+        go_on: impl Fn(&Result<Reply>) -> bool,
     ) -> Result<Reply> {
         let wait = Duration::from_millis(request.wait_ms().map_or(0, |wait| *wait));
         let started = Instant::now();
@@ -76,8 +77,16 @@ impl Client {
                 *wait_ms = millis::of(this_time);
             }
             match self.transport.attempt(&mut request, patience) {
-                Ok(answer) if left == this_time || !go_on(&mut request, &answer) => return answer,
-                Ok(_) => patience.restore(),
+                Ok(answer) if left == this_time || !go_on(&answer) => return answer,
+                Ok(_) => {
+                    patience.restore();
+                    // A lost copy could commit at any moment, and must stay within the store's memory.
+                    if !patience.in_doubt
+                        && let Ok(position) = self.transport.position(self.patience)
+                    {
+                        request.not_delivered_by(position);
+                    }
+                }
                 Err(miss) => patience.bear(miss)?,
             }
         }
@@ -100,10 +109,7 @@ impl Client {
                 Ok(answer) => {
                     let results = answer.and_then(|reply| reply.into_written(batches.len()));
                     let results = results.map_err(|error| doubted(error, patience.in_doubt))?;
-                    // A commit that was found stands, even if the scope's life has ended since.
-                    let found = found.into_iter().chain(std::iter::repeat(None));
-                    let verdicts = found.zip(results).map(|(found, last)| found.map_or(last, Ok));
-                    return Ok(verdicts.collect());
+                    return Ok(reconcile(&found, results, stop_on_error));
                 }
                 Err(miss @ Miss::Undelivered(_)) => patience.bear(miss)?,
                 Err(lost) => {
@@ -113,7 +119,7 @@ impl Client {
                     if found.iter().all(Option::is_some) {
                         return Ok(found.into_iter().flatten().map(Ok).collect());
                     }
-                    let landed = found.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+                    let landed = landed(&found);
                     patience.in_doubt = landed > 0;
                     // The earlier ones keep their names. So each gets its receipt or its refusal,
                     // and none can commit behind a later one.
@@ -164,6 +170,25 @@ impl Client {
         }
         Ok(())
     }
+}
+
+/// How far a lost attempt had come, given the commits that were found.
+fn landed(found: &[Option<Receipt>]) -> usize {
+    found.iter().rposition(Option::is_some).map_or(0, |last| last + 1)
+}
+
+/// A commit that was found stands, whatever the last attempt heard of it. In a pipeline, all before
+/// it had succeeded too, if only as repeats.
+fn reconcile(
+    found: &[Option<Receipt>],
+    mut results: Vec<Result<Receipt>>,
+    stop_on_error: bool,
+) -> Vec<Result<Receipt>> {
+    for (found, result) in found[..landed(found)].iter().zip(&mut results) {
+        *result =
+            found.map_or_else(|| result.clone().map_err(|error| doubted(error, stop_on_error)), Ok);
+    }
+    results
 }
 
 /// After a lost answer, a refusal speaks only for the last attempt.

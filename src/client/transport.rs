@@ -83,7 +83,8 @@ impl Transport {
 
         let position = response.headers().get(wire::POSITION_HEADER);
         let Some(position) = position.and_then(|it| it.to_str().ok()?.parse().ok()) else {
-            return Ok(Err(self.stranger(&response)));
+            // A proxy may have passed the request on, and only trimmed the answer.
+            return Ok(Err(Error::OutcomeUnknown { cause: self.stranger(&response) }));
         };
         *unpoisoned(self.heard.lock()) = Some((position, asked));
         let text = response.into_body().with_config().limit(u64::MAX).read_to_vec();
@@ -137,15 +138,18 @@ impl Transport {
             }
             Ok(error) => Ok(Err(error)),
             // A proxy says so when the server behind it is gone or slow.
-            Err(_) if response.status().is_server_error() => {
+            Err(_)
+                if response.status().is_server_error()
+                    || response.status() == http::StatusCode::REQUEST_TIMEOUT =>
+            {
                 Err(Miss::Lost(self.blame(response.status())))
             }
-            Err(_) => Ok(Err(self.stranger(&response))),
+            Err(_) => Ok(Err(Error::unavailable(self.stranger(&response)))),
         }
     }
 
-    fn stranger(&self, response: &Response<Body>) -> Error {
-        Error::unavailable(self.blame(format_args!("not fencekv's answer: {}", response.status())))
+    fn stranger(&self, response: &Response<Body>) -> String {
+        self.blame(format_args!("not fencekv's answer: {}", response.status()))
     }
 
     fn blame(&self, cause: impl std::fmt::Display) -> String {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    ChangeKind, Consequence, Context, Decision, Draft, Fence, KeyBytes, Life, Receipt, Scope,
+    ChangeKind, Consequence, Context, Decision, Draft, Fence, KeyChange, Life, Receipt, Scope,
     State, Verb, history, keys, limits,
 };
-use crate::{Generation, Position, Result};
+use crate::{Error, Generation, Position, Result};
 
 /// Stores a scope's new fence, with its entry in the history.
 pub(super) fn change(
@@ -78,16 +78,17 @@ pub(super) fn operate(
     }
 }
 
-/// Adds a public key to the store's, or takes one away.
 pub(super) fn trust(
-    key: &KeyBytes,
-    trusted: bool,
+    &KeyChange { ref key, trusted, since }: &KeyChange,
     state: &mut impl State,
     draft: &mut Draft,
 ) -> Result<Decision> {
-    let mut settings = state.settings()?;
+    let (mut settings, changed) = state.dated_settings()?;
     let repeat = settings.public_keys.contains(key) == trusted;
     if !repeat {
+        if since.is_some_and(|since| since < changed) {
+            return Err(Error::conflict("the public keys have changed since it was sent"));
+        }
         settings.public_keys.retain(|held| held != key);
         settings.public_keys.extend(trusted.then_some(key));
         limits::at_most(settings.public_keys.len(), limits::PUBLIC_KEYS, "public keys")?;

@@ -41,7 +41,7 @@ pub(crate) use draft::{Draft, Mutations, decode_record, unstamp};
 pub(crate) use ledger::{Ledger, Tag};
 pub(crate) use record::{Fence, Life, Settings};
 pub(crate) use request::{
-    Consequence, Decision, Install, KeyBytes, Proof, Request, Seen, Source, Verb,
+    Consequence, Decision, Install, KeyBytes, KeyChange, Proof, Request, Seen, Source, Verb,
 };
 pub(crate) use sequence::current_number;
 pub(crate) use state::{Context, Lookup, State};

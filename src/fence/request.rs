@@ -26,8 +26,15 @@ pub(crate) enum Request {
     Create(Scope),
     /// An operator's step against the fence that the operator saw.
     Operate(Verb, Scope, Box<Seen>),
-    AddKey(Box<KeyBytes>),
-    RemoveKey(Box<KeyBytes>),
+    Trust(Box<KeyChange>),
+}
+
+/// Adds a public key to the store's, or takes one away.
+pub(crate) struct KeyChange {
+    pub(crate) key: KeyBytes,
+    pub(crate) trusted: bool,
+    /// A position from before it was first sent, so that a late copy undoes no later change.
+    pub(crate) since: Option<Position>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -103,7 +110,7 @@ impl Request {
             | Self::Outcome { token, .. } => Some(&token.scope),
             Self::Install(install) => Some(&install.claim.scope),
             Self::Create(scope) | Self::Operate(_, scope, _) => Some(scope),
-            Self::AddKey(_) | Self::RemoveKey(_) => None,
+            Self::Trust(_) => None,
         }
     }
 

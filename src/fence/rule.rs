@@ -52,8 +52,7 @@ pub(crate) fn decide(
             let fence = unmoved(scope, **seen, state, cx)?;
             Ok(lives::operate(*verb, scope, &fence, cx, draft))
         }
-        Request::AddKey(key) => lives::trust(key, true, state, draft),
-        Request::RemoveKey(key) => lives::trust(key, false, state, draft),
+        Request::Trust(change) => lives::trust(change, state, draft),
     }
 }
 

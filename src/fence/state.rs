@@ -31,8 +31,12 @@ pub(crate) trait Lookup {
     }
 
     fn settings(&mut self) -> Result<Settings> {
+        self.dated_settings().map(|(settings, _)| settings)
+    }
+
+    fn dated_settings(&mut self) -> Result<(Settings, Position)> {
         let record = self.record(&keys::settings())?;
-        Ok(record.ok_or_else(|| codec::undecodable("the store's settings are missing"))?.0)
+        record.ok_or_else(|| codec::undecodable("the store's settings are missing"))
     }
 }
 

@@ -107,8 +107,8 @@ async fn off_the_runtime<T: Send + 'static>(
 }
 
 fn is_administration(request: &Request) -> bool {
-    use Request::{AddKey, Compact, Operate, RemoveKey};
-    matches!(request, Operate { .. } | AddKey { .. } | RemoveKey { .. } | Compact)
+    use Request::{Compact, Operate, Trust};
+    matches!(request, Operate { .. } | Trust { .. } | Compact)
 }
 
 fn admins_only(rank: Rank) -> Result<(), Problem> {

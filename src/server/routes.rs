@@ -4,7 +4,7 @@ use axum::routing::MethodFilter;
 
 use super::call::Call;
 use crate::wire::{self, Bounds, Op, Request, Value, Verb};
-use crate::{Error, Result, limits};
+use crate::{Change, Error, Result, limits};
 
 pub(super) struct Route {
     pub(super) method: MethodFilter,
@@ -74,8 +74,8 @@ pub(super) static ALL: &[Route] = &[
     // The store.
     ask(GET, "/v1/stats", |_| Ok(Request::Stats)),
     ask(GET, "/v1/public-keys", |_| Ok(Request::Keys)),
-    ask(POST, "/v1/public-keys/add", |call| Ok(Request::AddKey { key: call.public_key()? })),
-    ask(POST, "/v1/public-keys/remove", |call| Ok(Request::RemoveKey { key: call.public_key()? })),
+    ask(POST, "/v1/public-keys/add", |call| Ok(Change::add_key(call.public_key()?).into())),
+    ask(POST, "/v1/public-keys/remove", |call| Ok(Change::remove_key(call.public_key()?).into())),
     ask(POST, "/v1/compact", |_| Ok(Request::Compact)),
     route(GET, wire::BACKUP_ROUTE, Action::Backup),
     route(POST, wire::ROUTE, Action::Relay).up_to(wire::REQUEST_BYTES),

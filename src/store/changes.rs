@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::commit::Haste;
-use crate::fence::{Request, Scope, Seen, Verb};
+use crate::fence::{KeyChange, Request, Scope, Seen, Verb};
 use crate::{
-    Error, Generation, Incarnation, Pending, PublicKey, Receipt, Result, Scheme, Store, Token,
+    Error, Generation, Incarnation, Pending, Position, PublicKey, Receipt, Result, Scheme, Store,
+    Token,
 };
 
 /// A fence change that makes no owner, for [`Store::change`] or [`Store::submit_change`].
@@ -34,8 +35,7 @@ pub(crate) enum Wish {
     Create(String),
     Release(Token),
     Operate(Verb, String, Seen),
-    AddKey(PublicKey),
-    RemoveKey(PublicKey),
+    Trust { key: PublicKey, trusted: bool, since: Option<Position> },
 }
 
 impl Change {
@@ -75,12 +75,12 @@ impl Change {
 
     /// Makes a signed store accept this key's grants as well.
     pub fn add_key(key: PublicKey) -> Self {
-        Self(Wish::AddKey(key))
+        Self(Wish::Trust { key, trusted: true, since: None })
     }
 
     /// Makes a signed store refuse this key's grants. Those already installed stay.
     pub fn remove_key(key: PublicKey) -> Self {
-        Self(Wish::RemoveKey(key))
+        Self(Wish::Trust { key, trusted: false, since: None })
     }
 
     fn operate(verb: Verb, scope: &str, incarnation: Incarnation, generation: Generation) -> Self {
@@ -99,8 +99,9 @@ impl Change {
                 let (recorded, requested) = (scheme.to_string(), Scheme::Signed.to_string());
                 return Err(Error::WrongScheme { recorded, requested });
             }
-            Wish::AddKey(key) => Request::AddKey(Box::new(key.0)),
-            Wish::RemoveKey(key) => Request::RemoveKey(Box::new(key.0)),
+            Wish::Trust { key, trusted, since } => {
+                Request::Trust(Box::new(KeyChange { key: key.0, trusted, since }))
+            }
         })
     }
 }

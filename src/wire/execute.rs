@@ -83,8 +83,9 @@ pub(crate) async fn execute(store: &Store, request: Request) -> Result<Reply> {
             change(Change(Wish::Operate(verb, scope, seen))).await?
         }
         Request::Keys => Reply::Keys { keys: store.public_keys()? },
-        Request::AddKey { key } => change(Change::add_key(key)).await?,
-        Request::RemoveKey { key } => change(Change::remove_key(key)).await?,
+        Request::Trust { key, trusted, since } => {
+            change(Change(Wish::Trust { key, trusted, since })).await?
+        }
         Request::Stats => Reply::Stats(store.stats()?),
         Request::Hello => Reply::Done {},
         Request::Compact => store.compact().map(|()| Reply::Done {})?,

@@ -102,11 +102,11 @@ pub(crate) enum Request {
         seen: Option<Seen>,
     },
     Keys,
-    AddKey {
+    /// Adds a public key, or removes it.
+    Trust {
         key: PublicKey,
-    },
-    RemoveKey {
-        key: PublicKey,
+        trusted: bool,
+        since: Option<Position>,
     },
     Stats,
     /// Does nothing. A client learns from it that its key works, and the store's position.
@@ -231,8 +231,7 @@ impl From<Change> for Request {
             Wish::Create(scope) => Self::Create { scope },
             Wish::Release(token) => Self::Release { token },
             Wish::Operate(verb, scope, seen) => Self::Operate { verb, scope, seen: Some(seen) },
-            Wish::AddKey(key) => Self::AddKey { key },
-            Wish::RemoveKey(key) => Self::RemoveKey { key },
+            Wish::Trust { key, trusted, since } => Self::Trust { key, trusted, since },
         }
     }
 }

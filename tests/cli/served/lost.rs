@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencekv::{Batch, Change, Condition};
+use fencekv::{Batch, Change, Claim, Condition, Signer};
 use serde_json::json;
 
 use super::proxy::{Fate, Proxy, lose_answer};
@@ -145,6 +145,57 @@ fn a_late_copy_of_a_forced_revoke_cannot_hit_a_successor() {
     let successor = store.take_over("b");
     proxy.release();
     successor.run("put billing k v").ok();
+}
+
+#[test]
+fn a_late_copy_of_adding_a_key_cannot_undo_its_removal() {
+    let store = Place::signed().served();
+    let ((proxy, client), key) = (Proxy::before(&store), Signer::generate().unwrap().public_key());
+
+    proxy.plan([Fate::Hold]);
+    client.change(Change::add_key(key)).unwrap();
+    assert!(client.public_keys().unwrap().contains(&key));
+    client.change(Change::remove_key(key)).unwrap();
+    proxy.release();
+    assert!(!client.public_keys().unwrap().contains(&key));
+}
+
+#[test]
+fn an_install_is_not_reported_as_unauthorized_while_a_copy_of_it_may_still_succeed() {
+    let store = Place::signed().served();
+    let ((proxy, client), signer) = (Proxy::before(&store), Signer::generate().unwrap());
+    let incarnation = client.create_scope("billing").unwrap().incarnation;
+    let grant = signer.sign(&Claim::new("billing", "a").unwrap(), incarnation, 7);
+
+    proxy.plan([Fate::Hold]);
+    assert_eq!(client.install(&grant).unwrap_err().name(), "outcome_unknown");
+    client.change(Change::add_key(signer.public_key())).unwrap();
+    proxy.release();
+    assert_eq!(client.scope("billing").unwrap().generation, 7);
+}
+
+#[test]
+fn a_repeat_before_a_commit_that_was_found_is_not_reported_as_refused() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap();
+    let step = |from| Batch::new().advance("offsets", from, from + 1).clone();
+    owner.write(step(0)).unwrap();
+
+    proxy.plan([lose_answer()]);
+    let results = owner.write_all([step(0), step(1)]).unwrap();
+    let names = results.iter().map(|result| result.as_ref().err().map(fencekv::Error::name));
+    assert_eq!(Vec::from_iter(names), [Some("outcome_unknown"), None]);
+}
+
+#[test]
+fn a_create_whose_answers_are_all_lost_has_an_unknown_outcome() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let client = client.with_patience(Duration::from_secs(1));
+
+    proxy.plan((0..1000).map(|_| lose_answer()));
+    assert_eq!(client.change(Change::create("billing")).unwrap_err().name(), "outcome_unknown");
 }
 
 #[test]

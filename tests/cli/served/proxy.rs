@@ -63,7 +63,7 @@ impl Proxy {
 
     fn relay(&self, client: &TcpStream) {
         while let Some(request) = Message::read(client) {
-            let kinds = ["write", "take_over", "operate"];
+            let kinds = ["write", "take_over", "install", "operate", "create", "trust"];
             let changes = kinds.iter().any(|kind| request.json().get(kind).is_some());
             let fate = changes.then(|| self.fates.lock().unwrap().pop_front());
             match fate.flatten().unwrap_or(Fate::Pass) {
