@@ -7,7 +7,7 @@ use super::transport::{Miss, Patience, harmless};
 use crate::authority::{Entropy, OsEntropy};
 use crate::wire::{self, Delivery, JsonBatch, Reply, Request, Sent, Written};
 use crate::words::millis;
-use crate::{Error, ErrorClass, Receipt, Result, Token};
+use crate::{Error, Receipt, Result, Token};
 
 /// A long wait is made of short ones, which outlast no proxy's timeout.
 const LONGEST_POLL: Duration = Duration::from_secs(20);
@@ -52,10 +52,14 @@ impl Client {
             self.poll(request, patience, |answer| matches!(answer, Err(Error::LeaseHeld { .. })));
         // Without a batch, the end of a generation tells all that matters, and holds for every copy.
         answer.map_err(|error| {
-            let is_final = error.class() == ErrorClass::Fenced
-                && !has_batch
-                && !matches!(error, Error::NotAuthorized { .. } | Error::NotInstalled { .. });
-            doubted(error, patience.in_doubt && !is_final)
+            let has_ended = matches!(
+                error,
+                Error::Stale { .. }
+                    | Error::Released { .. }
+                    | Error::OtherIncarnation { .. }
+                    | Error::Dropped { .. }
+            );
+            doubted(error, patience.in_doubt && (has_batch || !has_ended))
         })
     }
 
@@ -81,7 +85,8 @@ impl Client {
                 Ok(_) => {
                     patience.restore();
                     // A lost copy could commit at any moment, and must stay within the store's memory.
-                    if !patience.in_doubt
+                    if matches!(request, Request::TakeOver { .. })
+                        && !patience.in_doubt
                         && let Ok(position) = self.transport.position(self.patience)
                     {
                         request.not_delivered_by(position);

@@ -31,6 +31,22 @@ fn a_write_whose_answer_is_lost_happens_once_and_is_no_repeat() {
 }
 
 #[test]
+fn a_proxys_own_answer_is_not_taken_for_a_refusal() {
+    let store = Place::local().served();
+    let (proxy, client) = Proxy::before(&store);
+    let owner = client.take_over("billing", "a").unwrap();
+
+    for status in ["408 Request Timeout", "502 Bad Gateway", "504 Gateway Timeout"] {
+        let before = position(&store);
+        proxy.plan([Fate::ReplaceAnswer(status)]);
+        assert_eq!(owner.put("k", "v").unwrap().position, before + 1, "{status}");
+        assert_eq!(position(&store), before + 1, "{status}");
+    }
+    proxy.plan([Fate::ReplaceAnswer("200 OK")]);
+    assert_eq!(owner.put("k", "v").unwrap_err().name(), "outcome_unknown");
+}
+
+#[test]
 fn a_write_that_committed_is_not_reported_as_stale() {
     let store = Place::local().served();
     let ((proxy, client), rival) = (Proxy::before(&store), store.client());
@@ -132,6 +148,23 @@ fn an_acquire_is_not_reported_as_refused_while_a_copy_of_it_may_still_succeed() 
     client.acquire("billing", "a", ttl).unwrap();
     proxy.plan([Fate::Hold]);
     assert_eq!(client.acquire("billing", "b", ttl).unwrap_err().name(), "outcome_unknown");
+}
+
+#[test]
+fn a_waiting_takeover_with_a_lost_copy_stays_as_old_as_that_copy() {
+    let store = Place::local().served();
+    let (owner, ttl) = (store.client().take_over("billing", "a").unwrap(), Duration::from_secs(60));
+    let ((proxy, client), same) = (Proxy::before(&store), owner.clone());
+
+    proxy.plan([
+        Fate::Hold,
+        Fate::DelayRequest(Box::new(move || _ = same.put("k", "v").unwrap())),
+        Fate::DelayRequest(Box::new(move || _ = owner.release().unwrap())),
+    ]);
+    assert_eq!(client.acquire_within("billing", "b", ttl, ttl).unwrap().generation(), 2);
+    let attempts = proxy.takeovers();
+    let ages = attempts.iter().map(|it| it.pointer("/terms/batch/delivery/since").unwrap());
+    assert_eq!(Vec::from_iter(ages), [1, 1, 1]);
 }
 
 #[test]

@@ -6,16 +6,21 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use fencekv::client::Client;
+use serde_json::Value;
 
 use super::http::{Message, connect};
 use crate::helpers::Place;
 
 pub enum Fate {
     Pass,
+    /// Something happens, and then the server hears the request.
+    DelayRequest(Box<dyn FnOnce() + Send>),
     /// The server answers, something happens, and then the client hears the answer.
     DelayAnswer(Box<dyn FnOnce() + Send>),
     /// The server answers, something happens, and then the client's connection breaks.
     LoseAnswer(Box<dyn FnOnce() + Send>),
+    /// The server answers, and the client hears only the proxy's own status.
+    ReplaceAnswer(&'static str),
     /// The client's connection breaks, and the request waits for [`Proxy::release`].
     Hold,
 }
@@ -24,12 +29,13 @@ pub fn lose_answer() -> Fate {
     Fate::LoseAnswer(Box::new(|| {}))
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Proxy {
     pub url: String,
     server: String,
     fates: Arc<Mutex<VecDeque<Fate>>>,
     held: Arc<Mutex<Vec<Message>>>,
+    takeovers: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Proxy {
@@ -37,7 +43,7 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (url, server) =
             (format!("http://{}", listener.local_addr().unwrap()), store.url().into());
-        let proxy = Self { url, server, fates: Arc::default(), held: Arc::default() };
+        let proxy = Self { url, server, ..Self::default() };
         let shared = proxy.clone();
         thread::spawn(move || {
             for (stream, proxy) in listener.incoming().zip(std::iter::repeat(shared)) {
@@ -61,13 +67,23 @@ impl Proxy {
         held.iter().for_each(|request| _ = self.forward(request));
     }
 
+    /// Every attempt at a takeover so far.
+    pub fn takeovers(&self) -> Vec<Value> {
+        self.takeovers.lock().unwrap().clone()
+    }
+
     fn relay(&self, client: &TcpStream) {
         while let Some(request) = Message::read(client) {
+            self.takeovers.lock().unwrap().extend(request.json().get("take_over").cloned());
             let kinds = ["write", "take_over", "install", "operate", "create", "trust"];
             let changes = kinds.iter().any(|kind| request.json().get(kind).is_some());
             let fate = changes.then(|| self.fates.lock().unwrap().pop_front());
             match fate.flatten().unwrap_or(Fate::Pass) {
                 Fate::Pass => self.forward(&request).write(client),
+                Fate::DelayRequest(meanwhile) => {
+                    meanwhile();
+                    self.forward(&request).write(client);
+                }
                 Fate::DelayAnswer(meanwhile) => {
                     let answer = self.forward(&request);
                     meanwhile();
@@ -76,6 +92,11 @@ impl Proxy {
                 Fate::LoseAnswer(meanwhile) => {
                     self.forward(&request);
                     return meanwhile();
+                }
+                Fate::ReplaceAnswer(status) => {
+                    self.forward(&request);
+                    let head = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n");
+                    Message { head, body: Vec::new() }.write(client);
                 }
                 Fate::Hold => return self.held.lock().unwrap().push(request),
             }
