@@ -51,7 +51,10 @@ pub(crate) fn run(this_program: Command) -> Result<()> {
 
     let journal = site.orders.view(SCOPE)?;
     assert_eq!(journal.unresolved_effects()?.count(), 0);
-    assert_eq!(journal.effect("charge/7")?, Some(EffectState::Resolved(b"payment-1".to_vec())));
+    assert_eq!(
+        journal.effect("charge/7")?.and_then(EffectState::into_outcome),
+        Some(b"payment-1".into())
+    );
     assert_eq!(site.payments.statement()?, ["payment-1 charge/7 1200"]);
     let invoice = String::from_utf8(site.bucket.get("invoice/7")?.ok_or("no invoice")?)?;
     assert_eq!(invoice, "1200 cents, issued by B");

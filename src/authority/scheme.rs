@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, Result};
+
 /// The one way in which generations get into a store. It is recorded when the store is created.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,6 +17,15 @@ pub enum Scheme {
     Signed,
     /// The [`Authority`](crate::Authority) of this name vouches for them.
     Outside(String),
+}
+
+impl Scheme {
+    pub(crate) fn require(&self, requested: &Self) -> Result<()> {
+        if self == requested {
+            return Ok(());
+        }
+        Err(Error::WrongScheme { recorded: self.to_string(), requested: requested.to_string() })
+    }
 }
 
 impl fmt::Display for Scheme {

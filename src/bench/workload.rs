@@ -10,6 +10,7 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use super::measure::{Latencies, Measure};
+use crate::words::millis;
 use crate::{Batch, Claim, Error, Owner, Pending, Result, Store, Takeover, limits};
 
 const KEY_BYTES: usize = 24;
@@ -18,6 +19,7 @@ const KEY_BYTES: usize = 24;
 pub(crate) struct Workload {
     /// How long to measure
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    #[serde(rename = "duration_ms", serialize_with = "in_millis")]
     pub(crate) duration: Duration,
     /// Writing threads
     #[arg(long, default_value_t = 1, value_name = "N")]
@@ -46,6 +48,10 @@ pub(crate) struct Workload {
     /// Threads that keep writing as a replaced owner
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub(crate) stale_writers: usize,
+}
+
+fn in_millis<S: serde::Serializer>(duration: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u64(millis::of(*duration))
 }
 
 #[derive(Debug, Serialize)]

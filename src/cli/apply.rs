@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 use super::target::Target;
 use super::{Done, Output, Stop, exit};
@@ -33,8 +34,8 @@ struct Answer {
 }
 
 pub(super) fn run(target: &Target, token: Token, stop_on_error: bool, out: &mut Output) -> Done {
-    let mut lines =
-        Lines { input: BufReader::with_capacity(1 << 20, io::stdin().lock()), number: 0 };
+    let input = BufReader::with_capacity(1 << 20, io::stdin().lock());
+    let mut lines = Lines { input, number: 0, all_blank: true };
     let mut first_failure = None;
     loop {
         let (numbers, batches): (Vec<_>, Vec<_>) = lines.next_run()?.into_iter().unzip();
@@ -88,6 +89,7 @@ fn commit(
 struct Lines<R> {
     input: BufReader<R>,
     number: u64,
+    all_blank: bool,
 }
 
 impl<R: Read> Lines<R> {
@@ -101,9 +103,15 @@ impl<R: Read> Lines<R> {
             let Some(line) = self.read_line().map_err(Error::io("standard input"))? else { break };
             self.number += 1;
             let content = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+            // Only its last batch has no comma, and would be applied without the others.
+            if self.all_blank && content.starts_with(b"[") && !content.ends_with(b"]") {
+                let cause = "the input is a JSON array; `jq -c '.[]'` makes it one batch a line";
+                return Err(Error::invalid(cause));
+            }
+            self.all_blank &= content.is_empty();
             let fits = limits::at_most(line.len(), LINE_BYTES, "bytes in a line");
             if fits.is_err() || !content.is_empty() {
-                run.push((self.number, fits.and_then(|()| JsonBatch::parse(content))));
+                run.push((self.number, fits.and_then(|()| parse(content))));
             }
         }
         Ok(run)
@@ -118,4 +126,13 @@ impl<R: Read> Lines<R> {
         }
         Ok(Some(line).filter(|line| !line.is_empty()))
     }
+}
+
+fn parse(line: &[u8]) -> Result<JsonBatch> {
+    JsonBatch::parse(line).map_err(|error| match serde_json::from_slice(line) {
+        Ok(IgnoredAny) => error,
+        Err(_) => {
+            Error::invalid(format_args!("{error} (give one whole batch a line, ended by LF)"))
+        }
+    })
 }

@@ -146,7 +146,7 @@ pub(super) enum StoreCommand {
     Scope(ScopeCommand),
     /// List or change the public keys of a signed store
     #[command(subcommand)]
-    Keys(KeysCommand),
+    PublicKeys(KeysCommand),
     /// Print the store's id, position and size, and what it has done since it was opened
     Stats,
     /// Give back now the disk space of what was deleted or dropped
@@ -263,21 +263,15 @@ pub(super) struct Claimant {
 
 #[derive(Args)]
 pub(super) struct TermsArgs {
-    #[command(flatten)]
-    seen: SeenArgs,
+    /// Only if the scope is still in this incarnation
+    #[arg(long, value_name = "INCARNATION", requires = "if_mark")]
+    if_incarnation: Option<Incarnation>,
+    /// Only if the scope's mark is still this generation
+    #[arg(long, value_name = "GENERATION", requires = "if_incarnation")]
+    if_mark: Option<Generation>,
     /// A batch, as for `apply`, that commits together with the new mark or not at all
     #[arg(long, value_name = "JSON")]
     batch: Option<String>,
-}
-
-#[derive(Args)]
-pub(super) struct SeenArgs {
-    /// Refuse unless the scope is still in this incarnation
-    #[arg(long, requires = "generation")]
-    incarnation: Option<Incarnation>,
-    /// Refuse unless the scope's mark is still this generation
-    #[arg(long, requires = "incarnation")]
-    generation: Option<Generation>,
 }
 
 #[derive(Args)]
@@ -285,8 +279,12 @@ pub(super) struct SeenArgs {
 pub(super) struct Aimed {
     /// The scope's name
     pub(super) scope: String,
-    #[command(flatten)]
-    pub(super) seen: SeenArgs,
+    /// Refuse unless the scope is still in this incarnation
+    #[arg(long, requires = "generation")]
+    pub(super) incarnation: Option<Incarnation>,
+    /// Refuse unless the scope's mark is still this generation
+    #[arg(long, requires = "incarnation")]
+    pub(super) generation: Option<Generation>,
     /// Hit whichever incarnation and generation are current
     #[arg(long, conflicts_with = "generation")]
     force: bool,
@@ -363,12 +361,10 @@ impl TermsArgs {
     pub(super) fn terms(&self) -> Result<Terms> {
         let batch = self.batch.as_ref().map(|json| JsonBatch::parse(json.as_bytes()));
         let batch = batch.transpose()?.unwrap_or_default().into();
-        Ok(Terms { if_unmoved: self.seen.seen(), batch, ..Terms::default() })
+        Ok(Terms { if_unmoved: seen(self.if_incarnation, self.if_mark), batch, ..Terms::default() })
     }
 }
 
-impl SeenArgs {
-    pub(super) fn seen(&self) -> Option<Seen> {
-        Some(Seen { incarnation: self.incarnation?, generation: self.generation? })
-    }
+pub(super) fn seen(incarnation: Option<Incarnation>, mark: Option<Generation>) -> Option<Seen> {
+    Some(Seen { incarnation: incarnation?, generation: mark? })
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::time::Duration;
 
-use super::args::{Aimed, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs};
+use super::args::{Aimed, KeysCommand, ScanArgs, ScopeCommand, StoreCommand, WriteArgs, seen};
 use super::globals::Globals;
 use super::target::Target;
 use super::{Done, Output, Stop, apply, exit::note, files};
@@ -102,11 +102,11 @@ fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
         }
 
         StoreCommand::Scope(command) => scope_request(command),
-        StoreCommand::Keys(KeysCommand::List) => Request::Keys,
-        StoreCommand::Keys(KeysCommand::Add { file }) => {
+        StoreCommand::PublicKeys(KeysCommand::List) => Request::Keys,
+        StoreCommand::PublicKeys(KeysCommand::Add { file }) => {
             Change::add_key(files::public_key(&file)?).into()
         }
-        StoreCommand::Keys(KeysCommand::Remove { file }) => {
+        StoreCommand::PublicKeys(KeysCommand::Remove { file }) => {
             Change::remove_key(files::public_key(&file)?).into()
         }
         StoreCommand::Stats => Request::Stats,
@@ -115,8 +115,11 @@ fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
 }
 
 fn scope_request(command: ScopeCommand) -> Request {
-    let operate =
-        |verb, Aimed { scope, seen, .. }| Request::Operate { verb, scope, seen: seen.seen() };
+    let operate = |verb, Aimed { scope, incarnation, generation, .. }| Request::Operate {
+        verb,
+        scope,
+        seen: seen(incarnation, generation),
+    };
     match command {
         ScopeCommand::List => Request::Scopes { after: None },
         ScopeCommand::Show(at) => Request::Scope { scope: at.scope },

@@ -17,20 +17,20 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
         FileCommand::Init { public_key: files } => {
             let keys = files.iter().map(|file| public_key(file)).collect::<Result<Vec<_>>>()?;
             let options = match (keys.is_empty(), globals.etcd()?) {
-                (true, None) => Options::new(),
-                (true, Some(etcd)) => Options::new().authority(etcd),
-                (false, None) => Options::new().signed(keys),
+                (true, None) => globals.options(),
+                (true, Some(etcd)) => globals.options().authority(etcd),
+                (false, None) => globals.options().signed(keys),
                 _ => return Err(Error::invalid("give --public-key or --etcd, not both").into()),
             };
             let store = options.create(globals.directory()?)?;
             if out.as_json { finish(&store, out) } else { Ok(store.close()?) }
         }
         FileCommand::Restore { src, jump } => {
-            finish(&jump.options().restore(src, globals.directory()?)?, out)
+            finish(&jump.options(globals).restore(src, globals.directory()?)?, out)
         }
         FileCommand::Verify => out.record(&globals.options().verify(globals.directory()?)?),
         FileCommand::Salvage { dest, jump } => {
-            let (store, salvage) = jump.options().salvage(globals.directory()?, dest)?;
+            let (store, salvage) = jump.options(globals).salvage(globals.directory()?, dest)?;
             salvage.damage.iter().for_each(|damage| note(&damage.to_string()));
             for loss in &salvage.losses {
                 let (kind, words) = (loss.name(), format!("may be missing: {loss}"));
@@ -52,8 +52,8 @@ pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> 
 }
 
 impl Jump {
-    fn options(&self) -> Options {
-        self.jump.into_iter().fold(Options::new().administrative(), Options::jump)
+    fn options(&self, globals: &Globals) -> Options {
+        self.jump.into_iter().fold(globals.options().administrative(), Options::jump)
     }
 }
 

@@ -52,8 +52,6 @@ pub(super) enum Place<'a> {
 impl<'a> Place<'a> {
     /// A mistyped URL must not become a directory's name.
     fn of(path: &'a Path) -> Self {
-        let has_port =
-            |text: &str| text.rsplit_once(':').is_some_and(|it| it.1.parse::<u16>().is_ok());
         let is_address = |text: &str| has_port(text) && !text.contains('/') && !path.exists();
         let url = path.to_str().filter(|text| text.contains("://") || is_address(text));
         url.map_or(Self::Directory(path), Self::Server)
@@ -135,6 +133,10 @@ impl Globals {
     pub(super) fn reader(&self, scope: String) -> Result<Reader> {
         Reader::new(scope, self.token.as_deref().map(str::parse).transpose()?)
     }
+}
+
+pub(super) fn has_port(text: &str) -> bool {
+    text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 fn is_etcd(scheme: &Scheme) -> bool {

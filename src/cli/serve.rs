@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::globals::Globals;
+use super::globals::{Globals, has_port};
 use super::{Done, Output, exit::note};
 use crate::server::{Keys, Server};
 use crate::{Error, Options, Store};
@@ -17,7 +17,7 @@ use crate::{Error, Options, Store};
 #[command(after_help = "The first start makes api.key and admin.key in the store's directory.")]
 pub(super) struct Serve {
     /// The address; with port 0 the system picks one. It speaks plain HTTP
-    #[arg(long, default_value = "127.0.0.1:7341", value_name = "HOST:PORT")]
+    #[arg(long, default_value = "127.0.0.1:7341", value_name = "HOST:PORT", value_parser = host_and_port)]
     listen: String,
     /// Answer 503 past this many connections
     #[arg(long, default_value_t = 512, value_name = "N", value_parser = Number::<usize>::new().range(1..))]
@@ -69,6 +69,10 @@ impl Serve {
         let either = futures_lite::future::or(terminate.recv(), interrupt.recv());
         Ok(server.serve(listener, either).await?)
     }
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    has_port(text).then(|| text.into()).ok_or("it takes a host and a port, as in 127.0.0.1:7341")
 }
 
 fn ignore_no_reader(stop: super::Stop) -> Done {

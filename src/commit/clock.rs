@@ -21,7 +21,7 @@ impl Clock for SystemClock {
     }
 }
 
-pub(crate) fn unix_millis(clock: &dyn Clock) -> u64 {
+pub(crate) fn unix_ms(clock: &dyn Clock) -> u64 {
     let since_1970 = clock.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     since_1970.as_millis().try_into().unwrap_or(u64::MAX)
 }

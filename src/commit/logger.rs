@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::applier::{Logged, Verdict, applied_link};
 use super::decider::Decider;
 use super::queue::Group;
-use super::{Answer, Clock, Config, Job, unix_millis};
+use super::{Answer, Clock, Config, Job, unix_ms};
 use crate::fence::{Consequence, Context, Mutations, keys};
 use crate::tables::Tables;
 use crate::wal::Wal;
@@ -76,7 +76,7 @@ impl Logger {
         let cx = Context {
             store: self.store,
             now: self.clock.elapsed().saturating_sub(self.opened),
-            unix_millis: unix_millis(&*self.clock),
+            unix_ms: unix_ms(&*self.clock),
             retention: self.retention,
         };
         self.decider.warm_up(group.jobs.iter().map(|job| &job.request));

@@ -27,7 +27,7 @@ pub use logger::Counters;
 pub use pending::Pending;
 
 pub(crate) use applier::{applied_link, apply_frame};
-pub(crate) use clock::{SystemClock, unix_millis};
+pub(crate) use clock::{SystemClock, unix_ms};
 pub(crate) use engine::{Config, Engine, Haste};
 pub(crate) use job::{Answer, Chain, Job};
 pub(crate) use reply::Reply;

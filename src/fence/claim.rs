@@ -136,6 +136,9 @@ pub(super) fn from_text<T: DeserializeOwned>(prefix: &str, what: &str, text: &st
     const LONGEST: usize = 2 * (2 * limits::NAME_BYTES + limits::EVIDENCE_BYTES);
     let malformed = |cause: &str| Error::invalid(format_args!("malformed {what}: {cause}"));
 
+    if text.trim().is_empty() {
+        return Err(malformed("it is empty"));
+    }
     let Some(encoded) = text.trim().strip_prefix(prefix) else {
         return Err(malformed(&format!("it does not start with {prefix}")));
     };

@@ -80,8 +80,12 @@ pub struct Effect {
 pub enum EffectState {
     /// It was begun, and may or may not have happened.
     Unresolved(Effect),
-    /// It ended with this outcome.
-    Resolved(Vec<u8>),
+    /// It has ended.
+    #[non_exhaustive]
+    Resolved {
+        /// How, in the words of the owner who resolved it.
+        outcome: Vec<u8>,
+    },
 }
 
 /// A batch's wish for one effect.
@@ -114,6 +118,14 @@ impl Effect {
 }
 
 impl EffectState {
+    /// Its outcome, if it is resolved.
+    pub fn into_outcome(self) -> Option<Vec<u8>> {
+        match self {
+            Self::Unresolved(_) => None,
+            Self::Resolved { outcome } => Some(outcome),
+        }
+    }
+
     pub(crate) fn find(
         space: Space,
         effect: &str,
@@ -124,7 +136,7 @@ impl EffectState {
         }
         let resolved = Ledger::open(space, Area::ResolvedEffects, state)?;
         let outcome = resolved.find::<ByteBuf>(effect, state)?;
-        Ok(outcome.map(|(outcome, _)| Self::Resolved(outcome.into_vec())))
+        Ok(outcome.map(|(outcome, _)| Self::Resolved { outcome: outcome.into_vec() }))
     }
 }
 
@@ -155,7 +167,7 @@ pub(super) fn journal(
                 draft.delete(&key(space, effect));
                 outcomes.push((effect.as_str(), outcome));
             }
-            (_, Some(EffectState::Resolved(_))) => return conflict("is already resolved"),
+            (_, Some(EffectState::Resolved { .. })) => return conflict("is already resolved"),
             (Entry::Begin(..), Some(_)) => return conflict("has already begun"),
             (Entry::Resolve(_), None) => return conflict("has not begun"),
         }

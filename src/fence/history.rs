@@ -39,10 +39,10 @@ pub struct HistoryEntry {
     /// The position of the change.
     pub position: Position,
     /// Milliseconds since 1970 by the machine's clock. For information only.
-    pub unix_millis: u64,
+    pub unix_ms: u64,
 }
 
-pub(super) fn append(kind: ChangeKind, fence: &mut Fence, unix_millis: u64, draft: &mut Draft) {
+pub(super) fn append(kind: ChangeKind, fence: &mut Fence, unix_ms: u64, draft: &mut Draft) {
     let slot = (fence.changes % limits::HISTORY_ENTRIES as u64) as u8;
     fence.changes += 1;
     let entry = HistoryEntry {
@@ -50,18 +50,18 @@ pub(super) fn append(kind: ChangeKind, fence: &mut Fence, unix_millis: u64, draf
         generation: fence.mark,
         holder: fence.holder(),
         position: draft.position(),
-        unix_millis,
+        unix_ms,
     };
     draft.put_record(&keys::key(fence.space, Area::History, &[slot]), &entry);
 }
 
 impl Fence {
     /// Begins this scope's life in a restored store: no owner, and the mark raised by `jump`.
-    pub(crate) fn restore(mut self, key: &[u8], jump: u64, unix_millis: u64, draft: &mut Draft) {
+    pub(crate) fn restore(mut self, key: &[u8], jump: u64, unix_ms: u64, draft: &mut Draft) {
         self.born = draft.position();
         self.mark = Generation::new(self.mark.get().saturating_add(jump));
         self.holding = None;
-        append(ChangeKind::Restore, &mut self, unix_millis, draft);
+        append(ChangeKind::Restore, &mut self, unix_ms, draft);
         draft.put_record(key, &self);
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn change(
     cx: &Context,
     draft: &mut Draft,
 ) -> Decision {
-    history::append(kind, &mut fence, cx.unix_millis, draft);
+    history::append(kind, &mut fence, cx.unix_ms, draft);
     draft.put_record(&keys::fence(scope), &fence);
     Decision {
         receipt: Receipt::new(draft.position(), fence.mark),

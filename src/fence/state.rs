@@ -56,7 +56,7 @@ pub(crate) struct Context {
     /// Monotonic time since the store opened. It decides only whether a lease is live.
     pub(crate) now: Duration,
     /// Milliseconds since 1970. It is written into the history and decides nothing.
-    pub(crate) unix_millis: u64,
+    pub(crate) unix_ms: u64,
     /// How many receipts, and how many resolved effects, each scope keeps at least, if it was set.
     pub(crate) retention: Option<u64>,
 }

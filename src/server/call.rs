@@ -83,9 +83,10 @@ impl Call {
     }
 
     /// Clients tidy `.` and `..` out of a path, so a key can be a parameter instead.
-    pub(super) fn key(&mut self) -> Key {
+    pub(super) fn key(&mut self) -> Result<Key> {
+        let missing = || Error::invalid("the path names no key; the empty key is `keys/?key=`");
         let in_path = Some(self.segment(5)).filter(|key| !key.is_empty());
-        Key(in_path.or_else(|| self.query.bytes("key")).unwrap_or_default())
+        in_path.or_else(|| self.query.bytes("key")).map(Key).ok_or_else(missing)
     }
 
     pub(super) fn token(&mut self) -> Result<Token> {
@@ -98,7 +99,7 @@ impl Call {
     }
 
     pub(super) fn write_key(&mut self, op: impl FnOnce(Key) -> Op) -> Result<Request> {
-        let (key, mut conditions) = (self.key(), Vec::new());
+        let (key, mut conditions) = (self.key()?, Vec::new());
         conditions.extend(self.header("If-Match")?.map(|tag| match tag {
             Tag::Any => Check::Present { key: key.clone() },
             Tag::Version(version) => Check::Version { key: key.clone(), version },

@@ -9,7 +9,7 @@
 //!
 //! let store = fencekv::Store::create(path)?;
 //! let server = Server::new(store, &Keys::read_or_create(path)?);
-//! let app: axum::Router = axum::Router::new().nest("/fencekv", server.router());
+//! let app: axum::Router = axum::Router::new().nest_service("/fencekv", server.service());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -25,13 +25,16 @@ mod query;
 mod routes;
 mod waiting;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::routing::on;
+use axum::{BoxError, Router, http};
+use hyper::body::{Body, Bytes};
 use tokio::sync::watch;
+use tower_service::Service;
 
 use intake::Intake;
 use keys::Guard;
@@ -70,9 +73,27 @@ impl Server {
         Self { intake: Intake::new(timeout), ..self }
     }
 
-    /// The routes, for an axum 0.8 service of your own. They check keys and bound bodies;
-    /// connections and headers are then yours to bound.
-    pub fn router<S>(&self) -> Router<S> {
+    /// The routes as a tower service, to mount in axum, hyper or the like, on tokio. They check keys
+    /// and bound bodies; connections and headers are then yours to bound.
+    pub fn service<B>(
+        &self,
+    ) -> impl Service<
+        http::Request<B>,
+        Response = http::Response<impl Body<Data = Bytes, Error: Into<BoxError>> + Send + use<B>>,
+        Error = Infallible,
+        Future: Send,
+    > + Clone
+    + Send
+    + Sync
+    + use<B>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        // Kept opaque, so that a new axum is no break for our users.
+        self.router()
+    }
+
+    fn router(&self) -> Router {
         let router = routes::ALL.iter().fold(Router::new(), |router, route| {
             let handle = move |State(server): State<Arc<Self>>, request: Request| async move {
                 handler::handle(&server, route, request).await

@@ -110,7 +110,7 @@ fn scan(call: &mut Call) -> Result<Request> {
 }
 
 fn get(call: &mut Call) -> Result<Request> {
-    Ok(Request::Get { reader: call.reader()?, keys: vec![call.key()] })
+    Ok(Request::Get { reader: call.reader()?, keys: vec![call.key()?] })
 }
 
 fn put(call: &mut Call) -> Result<Request> {

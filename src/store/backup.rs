@@ -89,6 +89,7 @@ impl Options {
         let backup = BackupFile::open(&*self.parts.disk, from.as_ref())?;
         let (scheme, last) = (backup.identity.scheme.clone(), backup.last.position);
         self.check_scheme(&scheme)?;
+        self.check_origin(backup.identity.id)?;
         let start = self.start_after(last)?;
         self.cradle(to.as_ref())?
             .rear(scheme, start, |heir| backup.each_row(|key, value| heir.inherit(key, value)))

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use crate::commit::Haste;
 use crate::fence::{KeyChange, Request, Scope, Seen, Verb};
 use crate::{
-    Error, Generation, Incarnation, Pending, Position, PublicKey, Receipt, Result, Scheme, Store,
-    Token,
+    Generation, Incarnation, Pending, Position, PublicKey, Receipt, Result, Scheme, Store, Token,
 };
 
 /// A fence change that makes no owner, for [`Store::change`] or [`Store::submit_change`].
@@ -95,11 +94,8 @@ impl Change {
             Wish::Operate(verb, scope, seen) => {
                 Request::Operate(verb, Scope::new(&scope)?, Box::new(seen))
             }
-            _ if *scheme != Scheme::Signed => {
-                let (recorded, requested) = (scheme.to_string(), Scheme::Signed.to_string());
-                return Err(Error::WrongScheme { recorded, requested });
-            }
             Wish::Trust { key, trusted, since } => {
+                scheme.require(&Scheme::Signed)?;
                 Request::Trust(Box::new(KeyChange { key: key.0, trusted, since }))
             }
         })

@@ -147,13 +147,12 @@ impl Options {
     }
 
     pub(super) fn check_scheme(&self, recorded: &Scheme) -> Result<()> {
-        match self.gate.scheme() {
-            Some(requested) if requested != *recorded => Err(Error::WrongScheme {
-                recorded: recorded.to_string(),
-                requested: requested.to_string(),
-            }),
-            _ => Ok(()),
-        }
+        self.gate.scheme().map_or(Ok(()), |requested| recorded.require(&requested))
+    }
+
+    /// A backup or a damaged store has to be the remembered store, but may well end earlier.
+    pub(super) fn check_origin(&self, id: StoreId) -> Result<()> {
+        self.check_remembered(id, Position::new(u64::MAX))
     }
 
     pub(crate) fn check_remembered(&self, id: StoreId, end: Position) -> Result<()> {

@@ -93,6 +93,8 @@ impl Options {
     /// A directory or volume that was put back as a whole looks healthy from inside. Keep
     /// [`Store::id`](crate::Store::id) and your latest takeover's position somewhere else, and
     /// give them here.
+    ///
+    /// A backup, or a store to salvage, only has to have the id. Creating a store is refused.
     pub fn remembered(self, id: StoreId, position: Position) -> Self {
         Self { remembered: Some((id, position)), ..self }
     }

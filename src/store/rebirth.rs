@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::directory::{Directory, Labour};
-use crate::commit::{apply_frame, unix_millis};
+use crate::commit::{apply_frame, unix_ms};
 use crate::fence::{Draft, Fence, Lookup, Settings, decode_record, keys};
 use crate::tables::{Direction, Tables};
 use crate::wal::Link;
@@ -52,7 +52,7 @@ impl Cradle<'_> {
         options.build(&directory, &marker, scheme, start, |tables, start| {
             let mut heir = Heir { tables, start, draft: Draft::default(), unflushed: 0 };
             copy(&mut heir)?;
-            heir.begin_new_lives(mark_jump, unix_millis(&*options.parts.clock))
+            heir.begin_new_lives(mark_jump, unix_ms(&*options.parts.clock))
         })?;
         Options { remembered: None, ..options.clone() }.open_in(directory)
     }
@@ -86,12 +86,12 @@ impl<'a> Heir<'a> {
         Ok(self.tables)
     }
 
-    fn begin_new_lives(&mut self, mark_jump: u64, unix_millis: u64) -> Result<()> {
+    fn begin_new_lives(&mut self, mark_jump: u64, unix_ms: u64) -> Result<()> {
         let inherited = self.tables()?.snapshot()?;
         for row in inherited.scan(keys::fences(), Direction::Forward)? {
             let row = row?;
             let (fence, _) = decode_record::<Fence>(row.value())?;
-            fence.restore(row.key(), mark_jump, unix_millis, &mut self.draft);
+            fence.restore(row.key(), mark_jump, unix_ms, &mut self.draft);
             self.apply_if_full()?;
         }
         let old = (&*inherited).settings()?;

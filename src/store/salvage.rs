@@ -61,7 +61,8 @@ impl Options {
         let mut report = Salvage::default();
         let old = Directory::lock(&self.parts.disk, from.as_ref())?;
         let identity = report.despite(old.identity())?;
-        identity.iter().try_for_each(|identity| self.check_scheme(&identity.scheme))?;
+        let check = |it: &Identity| self.check_scheme(&it.scheme).and(self.check_origin(it.id));
+        identity.iter().try_for_each(check)?;
         if std::path::absolute(&to).is_ok_and(|to| to.starts_with(&old.path)) {
             return Err(Error::invalid("the new store cannot be inside the damaged one"));
         }
@@ -76,7 +77,7 @@ impl Options {
         let verdict = report.despite(wreck.wal.verdict(&old.tables()))?;
 
         let (scheme, furthest) = (wreck.identity.scheme.clone(), wreck.wal.furthest());
-        self.check_scheme(&scheme)?;
+        check(&wreck.identity)?;
         // The removal of a key may be among what is lost.
         let keys_in_doubt = scheme == Scheme::Signed && (rebuilt || verdict.is_none());
         let store = cradle.rear(scheme, self.start_after(furthest)?, |heir| {

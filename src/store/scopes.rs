@@ -10,7 +10,8 @@ use crate::fence::keys::{self, Area};
 use crate::fence::{Fence, Lookup, Scope, decode_record};
 use crate::tables::{Direction, Snapshot};
 use crate::{
-    Change, Error, Generation, HistoryEntry, Incarnation, PublicKey, Result, Store, StoreId, View,
+    Change, Error, Generation, HistoryEntry, Incarnation, PublicKey, Result, Scheme, Store,
+    StoreId, View,
 };
 
 /// A scope's fence.
@@ -88,6 +89,7 @@ impl Store {
 
     /// The keys whose grants a signed store accepts.
     pub fn public_keys(&self) -> Result<Vec<PublicKey>> {
+        self.0.identity.scheme.require(&Scheme::Signed)?;
         let settings = (&*self.0.tables.snapshot()?).settings()?;
         Ok(settings.public_keys.into_iter().map(PublicKey).collect())
     }

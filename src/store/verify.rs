@@ -58,6 +58,7 @@ impl Options {
 
     fn verify_backup(&self, dir: &Path) -> Result<Verified> {
         let backup = BackupFile::open(&*self.parts.disk, dir)?;
+        self.check_origin(backup.identity.id)?;
         let verified = Verified { id: backup.identity.id, position: backup.last.position };
         backup.each_row(|_, _| Ok(())).map(|()| verified)
     }

@@ -125,6 +125,11 @@ impl JsonBatch {
                 Op::DeleteRange(bounds) if bounds == Bounds::default() => {
                     return Err(Error::invalid("delete_range needs a start, an end or a prefix"));
                 }
+                // More often an unset variable than a wish.
+                Op::DeleteRange(bounds) if bounds == Bounds::new(Some(Vec::new()), None, None) => {
+                    let cause = r#"the prefix is empty; to delete every key, give "start":"""#;
+                    return Err(Error::invalid(cause));
+                }
                 Op::DeleteRange(bounds) => batch.delete_range(bounds.range()?),
                 Op::Advance { stream, from, to } => batch.advance(stream, from, to),
                 Op::BeginEffect { key, protection, intent } => {

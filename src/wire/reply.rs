@@ -117,7 +117,7 @@ impl From<EffectState> for JsonEffectState {
     fn from(state: EffectState) -> Self {
         match state {
             EffectState::Unresolved(effect) => Self::Unresolved(effect.into()),
-            EffectState::Resolved(outcome) => Self::Resolved(EffectOutcome(outcome)),
+            EffectState::Resolved { outcome } => Self::Resolved(EffectOutcome(outcome)),
         }
     }
 }
@@ -126,7 +126,7 @@ impl From<JsonEffectState> for EffectState {
     fn from(state: JsonEffectState) -> Self {
         match state {
             JsonEffectState::Unresolved(effect) => Self::Unresolved(effect.into()),
-            JsonEffectState::Resolved(outcome) => Self::Resolved(outcome.0),
+            JsonEffectState::Resolved(outcome) => Self::Resolved { outcome: outcome.0 },
         }
     }
 }

@@ -50,7 +50,8 @@ pub enum Error {
 
     /// The token is not the one installed: a grant that awaits its install, or an invention.
     #[error(
-        "generation {generation} of scope {scope:?} was not installed with this token (the mark is {mark})"
+        "generation {generation} of scope {scope:?} was not installed{} (the mark is {mark})",
+        if .generation == .mark { " with this token" } else { "" }
     )]
     #[non_exhaustive]
     NotInstalled {
@@ -80,8 +81,8 @@ pub enum Error {
         scope: String,
     },
 
-    /// The scope that the request belongs to has been dropped.
-    #[error("there is no scope {scope:?} any more: it was dropped")]
+    /// The scope that the request belongs to has been dropped, or a grant names one that never was.
+    #[error("there is no scope {scope:?}: it was dropped, or never made")]
     #[non_exhaustive]
     Dropped {
         /// The scope.

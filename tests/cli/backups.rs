@@ -56,7 +56,7 @@ fn a_restored_signed_store_keeps_its_keys_and_its_marks() {
     store.run("scope create billing").ok();
     store.run("backup copy").ok();
     let restored = restore(&store, "");
-    assert_eq!(restored.run("keys list").ok(), store.shell.read("authority.pub"));
+    assert_eq!(restored.run("public-keys list").ok(), store.shell.read("authority.pub"));
     assert_eq!(restored.fence()["generation"], 0);
     restored.run("take-over billing --holder a").refused(3, "not_authorized");
 }

@@ -103,6 +103,19 @@ fn a_remembered_id_and_position_refuse_a_store_that_has_not_got_that_far() {
 }
 
 #[test]
+fn only_the_remembered_store_is_restored_or_salvaged_and_no_new_one_passes_for_it() {
+    let store = Place::local();
+    let ours = format!("{}:99", store.run("backup copy").json()["id"].as_str().unwrap());
+    let commands = ["verify --store copy", "restore copy --store restored", "salvage salvaged"];
+    for words in commands {
+        store.run(words).arg(format!("--remembered={:032}:0", 7)).refused(6, "rolled_back");
+    }
+    store.run("init --store new --remembered").arg(&ours).refused(2, "invalid");
+    assert_eq!(store.shell.list("."), ["copy", "store"]);
+    commands.iter().for_each(|words| _ = store.run(words).arg("--remembered").arg(&ours).ok());
+}
+
+#[test]
 fn acquire_does_not_hold_a_directory_to_wait_for_an_owner_without_a_lease() {
     let store = Place::local();
     store.take_over("a");

@@ -32,7 +32,7 @@ fn assert_holds_the_data(store: &Store) {
     assert_eq!(store.view("reborn").unwrap().get("k"), Ok(Some(b"v".into())));
     assert_eq!(view.sequence("in"), Ok(300));
 
-    assert_eq!(view.effect("paid"), Ok(Some(EffectState::Resolved(b"o".into()))));
+    assert_eq!(view.effect("paid").unwrap().and_then(EffectState::into_outcome), Some(b"o".into()));
     let effects = Vec::from_iter(view.unresolved_effects().unwrap().map(Result::unwrap));
     assert_eq!(effects.len(), 5);
     for effect in effects {

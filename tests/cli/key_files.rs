@@ -59,7 +59,7 @@ fn init_takes_several_keys_also_as_a_windows_editor_saves_them() {
     shell.write("saved", format!("\u{feff}{}\r\n", shell.read("b.pub").replace('\n', " \r\n")));
     shell.run("init --store store --public-key a.pub --public-key saved").ok();
     assert_eq!(
-        shell.run("keys list --store store").ok(),
+        shell.run("public-keys list --store store").ok(),
         shell.read("a.pub") + &shell.read("b.pub")
     );
 }

@@ -19,6 +19,7 @@ fn bench_reports_in_one_json_line_and_leaves_nothing_behind() {
     let shell = Shell::new();
     let report = shell.run("bench --duration 300ms --in-flight 8 --scopes 2 --op-ids").json();
     assert_eq!(report["workload"]["in_flight"], 8);
+    assert_eq!(report["workload"]["duration_ms"], 300);
     for measure in [&report["device"], &report["store"]["writes"]] {
         assert!(measure["count"].is_u64() && measure["p99_micros"].is_f64(), "{report}");
     }

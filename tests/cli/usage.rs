@@ -37,6 +37,8 @@ fn a_mistake_in_the_arguments_exits_2_and_says_what_is_needed() {
         ("stats", "FENCEKV_STORE"),
         ("init", "FENCEKV_STORE"),
         ("put billing k v --since 1", "--op-id"),
+        ("put billing k v --token=", "it is empty"),
+        ("serve --listen 7341", "a host and a port"),
         ("scope drop billing --incarnation 7 --generation 1", "32 hex digits"),
     ] {
         assert_says(&shell.run(words).fails(2), hint);

@@ -194,7 +194,7 @@ fn assert_journal_is_true(site: &Site, orders: Orders) {
                 Some(EffectState::Unresolved(effect)) => {
                     assert_eq!(effect.intent, cents.as_bytes())
                 }
-                Some(EffectState::Resolved(outcome)) => {
+                Some(EffectState::Resolved { outcome, .. }) => {
                     assert_eq!(happened, [String::from_utf8(outcome).unwrap()], "{key}");
                 }
                 Some(other) => panic!("{other:?}"),

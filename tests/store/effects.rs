@@ -35,7 +35,10 @@ fn a_successor_lists_what_is_unresolved_with_the_life_and_generation_that_began_
 
     new.write(resolve("open")).unwrap();
     assert_eq!(unresolved(&new), []);
-    assert_eq!(new.effect("open"), Ok(Some(EffectState::Resolved(b"paid".into()))));
+    assert_eq!(
+        new.effect("open").unwrap().and_then(EffectState::into_outcome),
+        Some(b"paid".into())
+    );
 }
 
 #[test]

@@ -110,7 +110,7 @@ fn history_lists_each_fence_change_and_nothing_else() {
     store.reopen();
 
     let history = store.history(SCOPE).unwrap();
-    assert!(history.iter().all(|entry| entry.unix_millis > 0));
+    assert!(history.iter().all(|entry| entry.unix_ms > 0));
     let told = history.iter().map(|entry| {
         (entry.kind, entry.generation.get(), entry.holder.as_deref(), entry.position.get())
     });

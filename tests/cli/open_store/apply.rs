@@ -113,13 +113,32 @@ pub fn an_ambiguous_or_mistyped_batch_is_refused(store: &Place) {
     assert_eq!(store.keys(), ["k"]);
 }
 
-/// A null is what `jq` makes of a misspelt path.
-pub fn a_null_bound_does_not_widen_a_range_delete(store: &Place) {
+/// A null is what `jq` makes of a misspelt path, and "" what a shell makes of an unset variable.
+pub fn a_null_bound_or_an_empty_prefix_does_not_widen_a_range_delete(store: &Place) {
     let owner = store.take_over("a");
     owner.apply(["a", "z"].map(put)).ok();
-    let batch = json!({ "ops": [{ "delete_range": { "start": "a", "end": null } }] });
-    assert_eq!(owner.apply([batch]).exits(2).verdicts(), ["invalid"]);
+    let delete = |range| json!({ "ops": [{ "delete_range": range }] });
+    let ranges = [json!({ "start": "a", "end": null }), json!({ "prefix": "" })];
+    assert_eq!(owner.apply(ranges.map(delete)).exits(2).verdicts(), ["invalid"; 2]);
     assert_eq!(store.keys(), ["a", "z"]);
+    owner.apply([delete(json!({ "start": "" }))]).ok();
+    assert!(store.keys().is_empty());
+}
+
+/// Its last line but one has no comma, and would be a good batch.
+pub fn nothing_of_a_json_array_is_applied(store: &Place) {
+    let (owner, array) = (store.take_over("a"), format!("\n[\n{},\n{}\n]\n", put("a"), put("b")));
+    assert_says(&owner.run("apply billing").input(array).fails(2), "JSON array");
+    assert!(store.keys().is_empty());
+}
+
+pub fn a_batch_that_is_not_alone_on_one_line_is_told_so(store: &Place) {
+    let owner = store.take_over("a");
+    for input in [format!("{:#}\n", put("a")), format!("{}\r{}\r", put("a"), put("b"))] {
+        let answers = owner.run("apply billing").input(input).exits(2).lines();
+        assert_says(answers[0]["message"].as_str().unwrap(), "one whole batch a line");
+    }
+    assert!(store.keys().is_empty());
 }
 
 pub fn an_over_long_line_is_refused_whole_and_the_next_applies(store: &Place) {

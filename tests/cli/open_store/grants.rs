@@ -45,13 +45,13 @@ pub fn a_signed_store_mints_no_generation_and_takes_no_other_signer(store: &Plac
 }
 
 pub fn keys_are_rotated_without_deposing_the_owner(store: &Place) {
-    let listed = || column(&store.run("keys list").json_lines(), "public_key");
+    let listed = || column(&store.run("public-keys list").json_lines(), "public_key");
     let owner = install(store, &sign(store, "authority", 1));
     store.shell.run("keygen next").ok();
-    store.run("keys add next.pub").ok();
+    store.run("public-keys add next.pub").ok();
     assert_eq!(listed(), ["authority.pub", "next.pub"].map(|file| store.shell.read(file)));
-    store.run("keys remove authority.pub").ok();
-    assert_eq!(store.run("keys list").ok(), store.shell.read("next.pub"));
+    store.run("public-keys remove authority.pub").ok();
+    assert_eq!(store.run("public-keys list").ok(), store.shell.read("next.pub"));
 
     owner.run("put billing k v").ok();
     store.run("install").arg(sign(store, "authority", 2)).refused(3, "not_authorized");
@@ -70,6 +70,7 @@ pub fn reincarnating_is_the_way_out_of_a_rebuilt_authority(store: &Place) {
 pub fn a_local_store_takes_neither_grants_nor_keys(store: &Place) {
     store.shell.run("keygen key").ok();
     store.run("install").arg(sign(store, "key", 5)).refused(3, "not_authorized");
-    store.run("keys add key.pub").refused(1, "wrong_scheme");
+    store.run("public-keys add key.pub").refused(1, "wrong_scheme");
+    store.run("public-keys list").refused(1, "wrong_scheme");
     assert_eq!(store.fence()["generation"], 0);
 }

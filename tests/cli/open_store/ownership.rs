@@ -60,10 +60,10 @@ pub fn a_token_reaches_no_other_scope_or_store(store: &Place) {
 
 pub fn a_delayed_takeover_that_names_what_it_saw_deposes_nobody(store: &Place) {
     store.take_over("a");
-    let seen = format!("--incarnation {} --generation 1", store.incarnation());
+    let seen = format!("--if-incarnation {} --if-mark 1", store.incarnation());
     let owner = store.owner(store.run(&format!("take-over billing --holder b {seen}")));
     store.run(&format!("take-over billing --holder b {seen}")).refused(3, "stale");
-    store.run("take-over billing --holder b --generation 2").fails(2);
+    store.run("take-over billing --holder b --if-mark 2").fails(2);
     assert_eq!(owner.run("put billing k v").json()["generation"], 2);
 }
 

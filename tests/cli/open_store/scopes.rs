@@ -75,6 +75,8 @@ pub fn a_late_or_unaimed_operation_cannot_hit_a_successor(store: &Place) {
     let successor = store.take_over("b");
     for verb in ["revoke", "reincarnate", "drop"] {
         store.run(&aimed(store, verb, 1)).refused(3, "stale");
+        let ahead = store.run(&aimed(store, verb, 3)).fails(3);
+        assert_says(&ahead, "was not installed (the mark is 2)");
         store.run(&format!("scope {verb} billing")).fails(2);
         store.run(&format!("scope {verb} billing --generation 2")).fails(2);
     }

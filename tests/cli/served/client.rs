@@ -40,7 +40,10 @@ fn a_batch_is_the_same_batch_here_and_through_a_server() {
     assert_eq!(owner.unresolved_effects().unwrap().count(), 1);
 
     owner.write(Batch::new().resolve_effect("e", "paid").clone()).unwrap();
-    assert_eq!(owner.effect("e"), Ok(Some(EffectState::Resolved(b"paid".into()))));
+    assert_eq!(
+        owner.effect("e").unwrap().and_then(EffectState::into_outcome),
+        Some(b"paid".into())
+    );
 }
 
 #[test]

@@ -64,6 +64,8 @@ fn each_operation_answers_with_the_fields_that_are_described() {
             "addPublicKey" | "removePublicKey" => {
                 signed.admin(&line).body(signer.public_key().to_string())
             }
+            "publicKeys" => signed.admin(&line),
+            id if id.ends_with("ByParameter") => usual(&format!("{line}?key=")),
             "write" => usual(&line).json(put("k")),
             "outcome" => usual(&format!("{line}?since=0")),
             "revoke" | "reincarnate" | "drop" => usual(&line).json(json!({ "force": true })),

@@ -112,11 +112,11 @@ fn a_backup_from_a_server_restores() {
 }
 
 #[test]
-fn an_embedder_mounts_the_router_and_the_command_line_reaches_its_store() {
+fn an_embedder_mounts_the_service_and_the_command_line_reaches_its_store() {
     let (shell, runtime) = (Shell::new(), tokio::runtime::Runtime::new().unwrap());
     let store = fencekv::Store::create(shell.path("store")).unwrap();
     let keys = Keys::read_or_create(shell.path("store")).unwrap();
-    let app = axum::Router::new().nest("/kv", Server::new(store.clone(), &keys).router());
+    let app = axum::Router::new().nest_service("/kv", Server::new(store.clone(), &keys).service());
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}/kv/", listener.local_addr().unwrap());
     runtime.spawn(axum::serve(listener, app).into_future());

@@ -33,7 +33,8 @@ fn keys_of_any_bytes_round_trip() {
         [b"a/b//c/", b"/", b".", b"../x", b"a b+c", b"%2F?#", b"", b"\xff", &every_byte];
     for key in keys {
         let encoded: String = key.iter().map(|byte| format!("%{byte:02x}")).collect();
-        store.http(&format!("PUT ~/keys/{encoded}")).token(&token).body(key).ok();
+        let path = if key.is_empty() { "?key=" } else { &encoded };
+        store.http(&format!("PUT ~/keys/{path}")).token(&token).body(key).ok();
         assert_eq!(store.http(&format!("GET ~/keys/?key={encoded}")).send().body, key);
         assert_eq!(client.reader("billing").get(key).unwrap().unwrap(), key);
     }
@@ -93,6 +94,8 @@ fn what_a_route_would_ignore_is_refused() {
         (store.http("GET ~/keys?limit=many"), "limit"),
         (store.http("GET ~/keys/k").token(""), "Fence-Token"),
         (store.http("PUT ~/keys/k"), "Fence-Token"),
+        (store.http("GET ~/keys/"), "no key"),
+        (store.http("DELETE ~/keys/").token(&token), "no key"),
         (store.http("POST ~/take-over").json(json!({ "holder": "b", "tll_ms": 1 })), "tll_ms"),
         (store.http("POST ~/acquire").json(json!({ "holder": "b" })), "ttl_ms"),
         (store.admin("POST ~/drop"), "force"),

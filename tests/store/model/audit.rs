@@ -58,7 +58,10 @@ fn journal(view: &View, scope: &Scope) {
     assert_eq!(Vec::from_iter(unresolved), Vec::from_iter(expected));
 
     for effect in (0..EFFECTS).filter(|effect| !scope.unresolved.contains_key(effect)) {
-        let expected = scope.resolved.find(effect).map(|_| EffectState::Resolved(vec![effect]));
-        assert_eq!(view.effect(&effect.to_string()), Ok(expected));
+        let expected = scope.resolved.find(effect).map(|_| Some(vec![effect]));
+        assert_eq!(
+            view.effect(&effect.to_string()).unwrap().map(EffectState::into_outcome),
+            expected
+        );
     }
 }
