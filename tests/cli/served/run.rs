@@ -83,12 +83,13 @@ fn the_lease_is_renewed_and_the_next_job_waits_for_the_release() {
 #[test]
 fn signals_are_passed_on() {
     let store = Place::local().served();
-    let script =
-        "trap 'echo hup' HUP; trap 'exit 9' TERM; echo started; while :; do sleep 0.05; done";
+    // Not HUP or INT, which are ignored if the tests run under `nohup` or in the background.
+    let script = "trap 'echo heard' USR1; trap 'exit 9' TERM; echo started
+        while kill -0 $PPID; do sleep 0.05; done";
     let mut job = store.job("", script).converse();
     job.hear();
-    job.signal(Signal::HUP);
-    assert_eq!(job.hear(), "hup");
+    job.signal(Signal::USR1);
+    assert_eq!(job.hear(), "heard");
     job.signal(Signal::TERM);
     assert_eq!(job.status(), Some(9));
     assert_eq!(store.fence()["owned"], false);
