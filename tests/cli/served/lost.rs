@@ -154,11 +154,16 @@ fn an_acquire_is_not_reported_as_refused_while_a_copy_of_it_may_still_succeed() 
 fn a_waiting_takeover_with_a_lost_copy_stays_as_old_as_that_copy() {
     let store = Place::local().served();
     let (owner, ttl) = (store.client().take_over("billing", "a").unwrap(), Duration::from_secs(60));
-    let ((proxy, client), same) = (Proxy::before(&store), owner.clone());
+    let (proxy, client) = Proxy::before(&store);
+    let (writer, listener) = (owner.clone(), client.clone());
+    let client_hears_of_a_write = move || {
+        writer.put("k", "v").unwrap();
+        assert_eq!(listener.stats().unwrap().position, 2);
+    };
 
     proxy.plan([
         Fate::Hold,
-        Fate::DelayRequest(Box::new(move || _ = same.put("k", "v").unwrap())),
+        Fate::DelayRequest(Box::new(client_hears_of_a_write)),
         Fate::DelayRequest(Box::new(move || _ = owner.release().unwrap())),
     ]);
     assert_eq!(client.acquire_within("billing", "b", ttl, ttl).unwrap().generation(), 2);
