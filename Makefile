@@ -8,14 +8,17 @@ demo: setup
 install: setup
 	cargo install --locked --path . --target-dir target
 
-# Without its default feature, the fuzz crate needs no libFuzzer.
+# Without its default feature, the fuzz crate needs no libFuzzer. With the same packages and
+# features, tests and lints share their build scripts and macros.
+TESTED = --workspace --exclude fencekv-peers --no-default-features --features fencekv/cli
 test: etcd
-	cargo test --locked --workspace --exclude fencekv-peers --no-default-features --features fencekv/cli
+	cargo test --locked $(TESTED)
 	scripts/plant --check
 
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --no-default-features --features fencekv/cli -- -D warnings
+	cargo clippy --locked $(TESTED) --all-targets -- -D warnings
+	cargo clippy --locked --package fencekv-peers --all-targets -- -D warnings
 	for feature in '' client etcd json server testing; do \
 		cargo clippy --locked --no-default-features --features "$$feature" -- -D warnings || exit; \
 	done
