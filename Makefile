@@ -37,7 +37,7 @@ lint: tools
 	cargo fmt --all --check
 	$(TOOLS)/ruff check --no-cache
 	$(TOOLS)/ruff format --no-cache --check
-	cd python && $(TOOLS)/mypy --cache-dir ../target/mypy fencekv
+	cd python && $(TOOLS)/mypy --cache-dir ../target/mypy fencekv ../scripts/licenses.py
 	cargo clippy --locked $(TESTED) --all-targets -- -D warnings
 	cargo clippy --locked --package fencekv-peers --package fencekv-api --package fencekv-python --all-targets -- -D warnings
 	for feature in '' client etcd json log-etcd log-s3 server testing; do \

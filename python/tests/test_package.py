@@ -1,5 +1,6 @@
 """The wheel, as `scripts/test-python` has installed it, and the manual's code."""
 
+import importlib.metadata
 import os
 import re
 import subprocess
@@ -19,6 +20,18 @@ def test_the_package_comes_from_a_wheel_with_its_types() -> None:
     assert {"py.typed", "_native.pyi", "_native.abi3.so"} <= set(os.listdir(package))
     binary = subprocess.check_output([os.environ["FENCEKV"], "--version"], text=True)
     assert binary.split()[1] == fencekv.__version__
+
+
+def test_the_wheel_carries_its_own_licences_and_those_of_what_it_links() -> None:
+    files = {file.name: file for file in importlib.metadata.files("fencekv") or []}
+    for name in ("LICENSE-MIT", "LICENSE-APACHE"):
+        assert files[name].read_binary() == (CHECKOUT / name).read_bytes()
+    notices = files["LICENSE-THIRD-PARTY"].read_binary()
+    assert b"The LevelDB Authors" in notices  # In RocksDB, below the top of its crate.
+    assert re.search(rb"^pyo3 \S+: MIT", notices, re.MULTILINE)
+    assert not re.search(rb"^(clap|criterion) ", notices, re.MULTILINE)
+    from_conda = "ROCKSDB_STATIC" not in (CHECKOUT / ".cargo/config.toml").read_text()
+    assert (b"\nFrom zstd:\n" in notices) == from_conda
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
