@@ -3,10 +3,12 @@
 
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fencekv_core::codec;
 use serde_json::{Value, json};
 
 use crate::helpers::{Place, Shell, assert_extends, assert_has, assert_says, column};
+use crate::served::cluster::Cluster;
 
 fn fixtures() -> Shell {
     let shell = Shell::new();
@@ -153,6 +155,28 @@ fn a_node_and_an_empty_directory_go_on_from_a_shared_log() {
         server.signal(rustix::process::Signal::TERM);
         assert_eq!(server.end(), Some(0));
     }
+}
+
+/// A log on etcd has the records of a log in a directory, and the key `head`.
+#[test]
+fn a_node_goes_on_from_a_shared_log_on_etcd() {
+    let (files, cluster) = (fixtures(), Cluster::of(1));
+    let put = |name: &str, value: &[u8]| {
+        let key = BASE64_STANDARD.encode(format!("fencekv/apart/{name}"));
+        let row = json!({ "key": key, "value": BASE64_STANDARD.encode(value) });
+        cluster.call("kv/put", row).unwrap();
+    };
+    for name in files.script("cd apart-log && find * -type f").ok().lines() {
+        put(name, &std::fs::read(files.path("apart-log").join(name)).unwrap());
+    }
+    put("head", b"0877fefbce77d624652b156d601bed72/entries/00000000000000000003");
+
+    let log = format!("{}/fencekv/apart", cluster.urls()[0].replace("http", "etcd"));
+    let server =
+        files.run(&format!("serve --store apart --listen 127.0.0.1:0 --log {log}")).converse();
+    let write = files.run(&format!("put billing k v --store {}", server.hear()));
+    let write = write.env("FENCEKV_API_KEY", files.read("apart/api.key"));
+    write.env("FENCEKV_TOKEN", files.read("apart.token")).ok();
 }
 
 /// Gives the last record of a kind the format 3, and a right checksum.

@@ -6,7 +6,7 @@ mod archive;
 mod binary;
 mod bounds;
 mod client;
-mod cluster;
+pub mod cluster;
 mod described;
 mod etcd;
 mod feed;
