@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::engine::fence::{keys, unstamp};
-use crate::engine::tables::{Direction, Row, Rows, Snapshot};
+use crate::engine::tables::{Direction, Rows, Snapshot};
 use crate::{Entry, Result, Scan};
 
 /// The entries of a range in one snapshot.
 pub(super) fn scan(snapshot: Arc<dyn Snapshot>, range: Range<Vec<u8>>, reverse: bool) -> Scan {
     let mut entries = Entries { snapshot, range, front: None, back: None };
-    Scan::new(move |is_from_the_back, spare| entries.next(is_from_the_back != reverse, spare))
+    Scan::new(move |is_from_the_back, entry| entries.read(is_from_the_back != reverse, entry))
 }
 
 struct Entries {
@@ -28,7 +28,7 @@ struct End {
 
 impl Entries {
     #[inline]
-    fn next(&mut self, is_from_the_back: bool, spare: Vec<u8>) -> Result<Option<Entry>> {
+    fn read(&mut self, is_from_the_back: bool, entry: &mut Entry) -> Result<bool> {
         let (this, other, direction) = if is_from_the_back {
             (&mut self.back, &self.front, Direction::Backward)
         } else {
@@ -41,14 +41,14 @@ impl Entries {
                 this.insert(End { rows, reached: Vec::new() })
             }
         };
-        let mut row = Row::reusing(spare);
-        if !this.rows.read(&mut row)? || other.as_ref().is_some_and(|it| it.reached == row.key()) {
-            return Ok(None);
+        let row = entry.row_mut();
+        if !this.rows.read(row)? || other.as_ref().is_some_and(|it| it.reached == row.key()) {
+            return Ok(false);
         }
         row.key().clone_into(&mut this.reached);
         let (value, version) = unstamp(row.value())?;
-        let key = keys::PREFIX_BYTES..row.key().len();
         let value_bytes = value.len();
-        Ok(Some(Entry::within(row.into_bytes(), key, value_bytes, version)))
+        entry.describe_row(keys::PREFIX_BYTES, value_bytes, version);
+        Ok(true)
     }
 }

@@ -160,7 +160,11 @@ impl Backend for Remote {
             ))
         };
         let mut entries = Entries::new(start)?;
-        Ok(Scan::new(move |is_from_the_back, _| entries.advance(is_from_the_back).transpose()))
+        Ok(Scan::new(move |is_from_the_back, entry| {
+            let Some(next) = entries.advance(is_from_the_back) else { return Ok(false) };
+            *entry = next?;
+            Ok(true)
+        }))
     }
 
     async fn stream(

@@ -72,6 +72,7 @@ pub mod internal {
     pub use crate::types::path::check_directory_name;
     pub use crate::types::reached::Reached;
     pub use crate::types::reads::{Found, Read, Reads, RowsDigest};
+    pub use crate::types::row::Row;
     pub use crate::types::scope::{ExpectedFence, Scope};
     pub use crate::types::scope_row::{Author, ScopeRow};
     pub use crate::types::signed::{KeyBytes, signer_of};

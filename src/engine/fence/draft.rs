@@ -96,6 +96,7 @@ fn stamp(position: Position) -> [u8; 8] {
 }
 
 /// Splits a stored value into what was put and the position of its commit.
+#[inline]
 pub(crate) fn unstamp(stored: &[u8]) -> Result<(&[u8], Position)> {
     let (value, position) =
         stored.split_last_chunk().ok_or_else(|| codec::undecodable("it has no position"))?;

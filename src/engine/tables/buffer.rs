@@ -1,95 +1,57 @@
-//! Recent puts and deletes in key order, in memory, with the older versions that snapshots need.
+//! Recent puts and deletes, in memory, with the older versions that snapshots need.
 //!
-//! A skip list misses the CPU cache at nearly every step. This index is two levels of arrays that
-//! hold the start of each key, so a search seldom has to look at the keys themselves.
+//! A hash table finds a key. Only a scan or a drain needs the keys [in order](super::order).
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 
 use fencekv_core::internal::Mutation;
-
-use super::Direction;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
 /// Where a record starts. Records are only appended, so a later one has a higher offset, and the
 /// buffer's [`end`](Buffer::end) at some moment identifies its contents at that moment.
 pub(super) type Offset = u32;
 
-const LEAF_SLOTS: usize = 64;
-/// In place of a value's length.
-const DELETED: u32 = u32::MAX;
-
-/// The first 24 bytes of a key, padded with zeros. Keys whose heads differ compare as their heads do.
+/// A key in the buffer, known by the offset of its first record.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Head(u64, u64, u64);
+pub(super) struct KeyId(Offset);
 
-impl Head {
-    fn of(key: &[u8]) -> Self {
-        let (mut words, length) = ([[0; 8]; 3], key.len().min(24));
-        words.as_flattened_mut()[..length].copy_from_slice(&key[..length]);
-        let [first, second, third] = words.map(u64::from_be_bytes);
-        Self(first, second, third)
-    }
-}
-
-/// One version of a key. Slots are sorted by key and then by offset.
+/// The numbers with which a record starts. Its key and its value follow them.
 #[derive(Clone, Copy)]
-struct Slot {
-    head: Head,
-    offset: Offset,
-    key_bytes: u32,
+enum Field {
+    KeyBytes,
+    /// `DELETED` for a delete.
+    ValueBytes,
+    /// In a key's first record, the offset of its latest.
+    Latest,
 }
 
-/// The place in a leaf just before the slot with this index.
-#[derive(Clone, Copy)]
-struct Place {
-    leaf: usize,
-    index: usize,
-}
+const HEADER_BYTES: usize = 3 * size_of::<u32>();
+const DELETED: u32 = u32::MAX;
+/// About what the indexes take for a key, or for a version that is kept.
+const INDEX_BYTES: usize = 38;
 
+#[derive(Default)]
 pub(super) struct Buffer {
-    /// Each record is a key, its value's length, and the value.
     records: Vec<u8>,
-    /// Only the first leaf can be empty.
-    leaves: Vec<Vec<Slot>>,
-    /// The first slot of each leaf but the first.
-    separators: Vec<Slot>,
+    /// In order of arrival.
+    keys: Vec<KeyId>,
+    by_hash: HashTable<(ShortHash, KeyId)>,
+    hasher: RandomState,
+    /// The overwritten versions that a snapshot may see.
+    kept: BTreeSet<(KeyId, Offset)>,
     deletes: usize,
 }
 
-/// Puts and deletes that were copied out of a buffer for a scan.
-#[derive(Default)]
-pub(super) struct Page {
-    bytes: Vec<u8>,
-    /// Where each key lies in `bytes`, and where the value after it ends. A delete has none.
-    changes: VecDeque<(Range<usize>, Option<usize>)>,
-}
+/// It is stored so that the table can grow without reading the keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct ShortHash(u32);
 
-impl Page {
-    /// The first key, with its value unless it was deleted.
-    pub(super) fn first(&self) -> Option<(&[u8], Option<&[u8]>)> {
-        let (key, value_end) = self.changes.front()?;
-        Some((&self.bytes[key.clone()], value_end.map(|end| &self.bytes[key.end..end])))
-    }
-
-    pub(super) fn remove_first(&mut self) {
-        self.changes.pop_front();
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.changes.is_empty()
-    }
-
-    fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(key);
-        self.bytes.extend_from_slice(value.unwrap_or_default());
-        self.changes.push_back((start..start + key.len(), value.map(|_| self.bytes.len())));
-    }
-}
-
-impl Default for Buffer {
-    fn default() -> Self {
-        Self { records: Vec::new(), leaves: vec![Vec::new()], separators: Vec::new(), deletes: 0 }
+impl ShortHash {
+    /// A table goes by the highest and the lowest bits.
+    fn widened(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.0)
     }
 }
 
@@ -100,13 +62,15 @@ impl Buffer {
 
     /// About how much memory it takes.
     pub(super) fn size(&self) -> usize {
-        self.records.len() + self.separators.len() * LEAF_SLOTS * size_of::<Slot>()
+        self.records.len() + (self.keys.len() + self.kept.len()) * INDEX_BYTES
     }
 
-    /// An empty buffer that keeps this one's largest allocation.
+    /// An empty buffer that keeps this one's allocations.
     pub(super) fn emptied(mut self) -> Self {
         self.records.clear();
-        Self { records: self.records, ..Self::default() }
+        self.keys.clear();
+        self.by_hash.clear();
+        Self { kept: BTreeSet::new(), deletes: 0, ..self }
     }
 
     pub(super) fn deletes(&self) -> usize {
@@ -116,138 +80,103 @@ impl Buffer {
     /// Adds a put, or without a value a delete. The key's last version is kept if it is before
     /// `last_snapshot`, the end that the latest snapshot saw.
     pub(super) fn insert(&mut self, key: &[u8], value: Option<&[u8]>, last_snapshot: Offset) {
-        let slot = Slot { head: Head::of(key), offset: self.end(), key_bytes: key.len() as u32 };
-        let Place { leaf, index } = self.seek(slot.head, key, slot.offset);
+        let record = self.end();
+        let hash = self.hash(key);
+        if let Some(id) = self.find(hash, key) {
+            let replaced = self.field(id.0, Field::Latest);
+            if replaced < last_snapshot {
+                self.kept.insert((id, replaced));
+            }
+            self.records[place(id.0, Field::Latest)].copy_from_slice(&record.to_le_bytes());
+        } else {
+            self.by_hash.insert_unique(hash.widened(), (hash, KeyId(record)), |it| it.0.widened());
+            self.keys.push(KeyId(record));
+        }
+        let header = [key.len() as u32, value.map_or(DELETED, |it| it.len() as u32), record];
+        self.records.extend_from_slice(header.map(u32::to_le_bytes).as_flattened());
         self.records.extend_from_slice(key);
-        self.records.extend_from_slice(&value.map_or(DELETED, |it| it.len() as u32).to_le_bytes());
         self.records.extend_from_slice(value.unwrap_or_default());
         self.deletes += usize::from(value.is_none());
-
-        let previous = self.leaves[leaf][..index].last();
-        if previous.is_some_and(|it| self.is_for(it, slot.head, key) && it.offset >= last_snapshot)
-        {
-            self.leaves[leaf][index - 1] = slot;
-            if index == 1 && leaf > 0 {
-                self.separators[leaf - 1] = slot;
-            }
-            return;
-        }
-        let slots = &mut self.leaves[leaf];
-        slots.insert(index, slot);
-        if slots.len() == LEAF_SLOTS {
-            let mut upper = Vec::with_capacity(LEAF_SLOTS);
-            upper.extend(slots.drain(LEAF_SLOTS / 2..));
-            self.separators.insert(leaf, upper[0]);
-            self.leaves.insert(leaf + 1, upper);
-        }
     }
 
     /// The key's last version before `end`: `Some(None)` if that is a delete.
     pub(super) fn get(&self, key: &[u8], end: Offset) -> Option<Option<&[u8]>> {
-        self.version(Head::of(key), key, end).map(|slot| self.value(slot))
+        self.version(self.find(self.hash(key), key)?, end)
     }
 
-    /// Reads the next `keys` keys of `range`, and takes them off the range. Those that had a version
-    /// before `end` go to `found`, which was empty. Returns how many had none.
-    pub(super) fn read(
-        &self,
-        range: &mut Range<Vec<u8>>,
-        (direction, end, keys): (Direction, Offset, usize),
-        found: &mut Page,
-    ) -> usize {
-        let is_forward = direction == Direction::Forward;
-        let from = if is_forward { &range.start } else { &range.end };
-        let (mut place, mut last) = (self.seek(Head::of(from), from, 0), &[][..]);
-        let mut unseen = 0;
-        found.bytes.clear();
-        for _ in 0..keys {
-            let slot = self.step(&mut place, direction);
-            let within = |it: &&Slot| {
-                let key = self.key(it);
-                if is_forward { key < &range.end[..] } else { key >= &range.start[..] }
-            };
-            let Some(slot) = slot.filter(within) else {
-                *range = Range::default();
-                return unseen;
-            };
-            last = self.key(slot);
-            let mut version = Some(slot).filter(|it| it.offset < end);
-            if self
-                .step(&mut { place }, direction)
-                .is_some_and(|it| self.is_for(it, slot.head, last))
-            {
-                version = self.version(slot.head, last, end);
-                place = self.seek(slot.head, last, if is_forward { Offset::MAX } else { 0 });
-            }
-            match version {
-                Some(slot) => found.push(last, self.value(slot)),
-                None => unseen += 1,
-            }
-            if found.bytes.len() > 32 << 10 {
-                break;
-            }
+    /// Like `get`, for a key that has been found.
+    pub(super) fn version(&self, id: KeyId, end: Offset) -> Option<Option<&[u8]>> {
+        self.record_before(id, end).map(|record| self.value(record))
+    }
+
+    pub(super) fn key(&self, id: KeyId) -> &[u8] {
+        &self.records[id.0 as usize + HEADER_BYTES..][..self.field(id.0, Field::KeyBytes) as usize]
+    }
+
+    /// The keys that were written before `end`, in order of arrival.
+    pub(super) fn keys_before(&self, end: Offset) -> &[KeyId] {
+        match self.keys.last() {
+            Some(last) if last.0 >= end => &self.keys[..self.keys.partition_point(|it| it.0 < end)],
+            _ => &self.keys,
         }
-        last.clone_into(if is_forward { &mut range.start } else { &mut range.end });
-        range.start.extend(is_forward.then_some(0));
-        unseen
     }
 
-    /// Every version, in key order, divided at the ascending offsets in `ends`. So there is one more
-    /// part than there are ends.
-    pub(super) fn split_at(&self, ends: &[Offset]) -> Vec<Vec<Mutation<'_>>> {
+    /// The changes to `keys`, divided at the ascending offsets in `ends`. So there is one more part
+    /// than there are ends. A part has only a key's last change, and keeps the order of `keys`.
+    pub(super) fn split_at(
+        &self,
+        ends: &[Offset],
+        keys: impl Iterator<Item = KeyId>,
+    ) -> Vec<Vec<Mutation<'_>>> {
         let mut parts = vec![Vec::new(); ends.len() + 1];
-        for slot in self.leaves.iter().flatten() {
-            let key = self.key(slot);
-            let put = self.value(slot).map(|value| Mutation::Put { key, value });
-            let part = ends.partition_point(|end| *end <= slot.offset);
-            parts[part].push(put.unwrap_or(Mutation::Delete { key }));
+        for id in keys {
+            let key = self.key(id);
+            let mut end = Offset::MAX;
+            while let Some(record) = self.record_before(id, end) {
+                let part = ends.partition_point(|end| *end <= record);
+                parts[part].push(match self.value(record) {
+                    Some(value) => Mutation::Put { key, value },
+                    None => Mutation::Delete { key },
+                });
+                end = ends[..part].last().copied().unwrap_or(0);
+            }
         }
         parts
     }
 
-    fn version(&self, head: Head, key: &[u8], end: Offset) -> Option<&Slot> {
-        let Place { leaf, index } = self.seek(head, key, end);
-        self.leaves[leaf][..index].last().filter(|slot| self.is_for(slot, head, key))
-    }
-
-    /// The place after every slot that sorts before this key and offset. The last of those slots is
-    /// in the same leaf.
-    fn seek(&self, head: Head, key: &[u8], offset: Offset) -> Place {
-        let is_before = |slot: &Slot| {
-            let by_the_rest = || (self.key(slot), slot.offset).cmp(&(key, offset));
-            slot.head.cmp(&head).then_with(by_the_rest).is_lt()
-        };
-        let leaf = self.separators.partition_point(is_before);
-        Place { leaf, index: self.leaves[leaf].partition_point(is_before) }
-    }
-
-    /// Moves `place` over one slot, and returns that slot.
-    fn step(&self, place: &mut Place, direction: Direction) -> Option<&Slot> {
-        if direction == Direction::Forward {
-            if place.index == self.leaves[place.leaf].len() && place.leaf < self.separators.len() {
-                *place = Place { leaf: place.leaf + 1, index: 0 };
-            }
-            return self.leaves[place.leaf].get(place.index).inspect(|_| place.index += 1);
+    fn record_before(&self, id: KeyId, end: Offset) -> Option<Offset> {
+        let latest = self.field(id.0, Field::Latest);
+        if latest < end {
+            Some(latest)
+        } else if id.0 < end {
+            self.kept.range((id, 0)..(id, end)).next_back().map(|(_, record)| *record)
+        } else {
+            None
         }
-        if place.index == 0 {
-            let leaf = place.leaf.checked_sub(1)?;
-            *place = Place { leaf, index: self.leaves[leaf].len() };
-        }
-        place.index -= 1;
-        self.leaves[place.leaf].get(place.index)
     }
 
-    fn is_for(&self, slot: &Slot, head: Head, key: &[u8]) -> bool {
-        slot.head == head && self.key(slot) == key
+    fn hash(&self, key: &[u8]) -> ShortHash {
+        ShortHash(self.hasher.hash_one(key) as u32)
     }
 
-    fn key(&self, slot: &Slot) -> &[u8] {
-        &self.records[slot.offset as usize..][..slot.key_bytes as usize]
+    fn find(&self, hash: ShortHash, key: &[u8]) -> Option<KeyId> {
+        let found = self.by_hash.find(hash.widened(), |it| it.0 == hash && self.key(it.1) == key);
+        found.map(|(_, id)| *id)
     }
 
-    fn value(&self, slot: &Slot) -> Option<&[u8]> {
-        let (length, rest) = self.records[(slot.offset + slot.key_bytes) as usize..].split_at(4);
-        let length = u32::from_le_bytes(std::array::from_fn(|i| length[i]));
-        (length != DELETED).then(|| &rest[..length as usize])
+    fn value(&self, record: Offset) -> Option<&[u8]> {
+        let start = record as usize + HEADER_BYTES + self.field(record, Field::KeyBytes) as usize;
+        let bytes = self.field(record, Field::ValueBytes);
+        (bytes != DELETED).then(|| &self.records[start..][..bytes as usize])
     }
+
+    fn field(&self, record: Offset, field: Field) -> u32 {
+        let bytes = &self.records[place(record, field)];
+        u32::from_le_bytes(std::array::from_fn(|index| bytes[index]))
+    }
+}
+
+fn place(record: Offset, field: Field) -> std::ops::Range<usize> {
+    let start = record as usize + field as usize * size_of::<u32>();
+    start..start + size_of::<u32>()
 }

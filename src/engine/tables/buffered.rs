@@ -199,7 +199,7 @@ impl Tables for Buffered {
     fn live_bytes(&self, range: Range<Vec<u8>>) -> Result<u64> {
         let mut bytes = 0;
         for row in self.snapshot()?.scan(range.clone(), Direction::Forward)? {
-            bytes += row?.into_bytes().len() as u64;
+            bytes += row?.size() as u64;
             if bytes > 2 * super::sizes::SAMPLE_BYTES {
                 return self.0.drained()?.live_bytes(range);
             }

@@ -1,24 +1,24 @@
-//! A [`Buffer`] that lies over the tables, the snapshots that see it, and scans through it.
+//! A [`Buffer`] that lies over the tables, and the snapshots that see it.
 
-use std::cmp::Ordering;
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, RwLockReadGuard, Weak};
 
 use fencekv_core::internal::Mutation;
 
-use super::buffer::{Buffer, Offset, Page};
-use super::{Direction, Row, RowSource, Rows, Snapshot, Tables};
+use super::buffer::{Buffer, Offset};
+use super::merged::MergedRows;
+use super::order::{Order, keys_in_order};
+use super::{Direction, Rows, Snapshot, Tables};
 use crate::util::{Mutex, RwLock, push_sweeping};
 use crate::{Error, Result};
 
 /// A layer is full once it is this large, or has this many deletes, which scans step over.
 const LAYER_BYTES: usize = if cfg!(test) { 256 << 10 } else { 7 << 20 };
 const LAYER_DELETES: usize = 8192;
-/// A scan that passes over this many deleted or newer keys has the layer drained. The tables learn
-/// to seek past such keys, and a layer does not.
-const MOST_SKIPPED: usize = 128;
+/// Once scans have read this many of its keys, merging has cost about as much as a drain, which ends it.
+const MOST_SCANNED: usize = LAYER_BYTES / 64;
 
 /// What a layer's readers need of the tables that it belongs to.
 pub(super) trait Host: Send + Sync {
@@ -30,6 +30,10 @@ pub(super) trait Host: Send + Sync {
 #[derive(Default)]
 pub(super) struct Layer {
     buffer: RwLock<Buffer>,
+    /// It is locked only after `buffer`.
+    order: RwLock<Order>,
+    /// How many keys scans have read.
+    scanned: AtomicUsize,
     /// The end that the latest snapshot saw.
     last_snapshot: AtomicU32,
     /// The snapshots whose top layer this is.
@@ -39,6 +43,22 @@ pub(super) struct Layer {
 impl Layer {
     pub(super) fn buffer(&self) -> RwLockReadGuard<'_, Buffer> {
         self.buffer.read()
+    }
+
+    pub(super) fn order(&self) -> RwLockReadGuard<'_, Order> {
+        self.order.read()
+    }
+
+    pub(super) fn order_keys_before(&self, end: Offset) {
+        let buffer = self.buffer();
+        if !self.order().has_every_key_before(end, &buffer) {
+            self.order.write().catch_up(&buffer);
+        }
+    }
+
+    /// Returns whether scans have now read so much that the layer should be drained.
+    pub(super) fn count_scanned(&self, keys: usize) -> bool {
+        self.scanned.fetch_add(keys, Relaxed) >= MOST_SCANNED
     }
 
     /// Adds puts and deletes, which readers see all at once.
@@ -87,7 +107,8 @@ impl Layer {
         held.retain(|(_, snapshot)| snapshot.strong_count() > 0);
         held.sort_by_key(|(end, _)| *end);
         let buffer = self.buffer();
-        let parts = buffer.split_at(&Vec::from_iter(held.iter().map(|(end, _)| *end)));
+        let ends = Vec::from_iter(held.iter().map(|(end, _)| *end));
+        let parts = buffer.split_at(&ends, keys_in_order(&buffer));
         for (index, mut part) in parts.into_iter().enumerate() {
             if !part.is_empty() {
                 tables.apply(&mut part)?;
@@ -159,103 +180,10 @@ impl Snapshot for LayeredSnapshot {
     fn scan(&self, range: Range<Vec<u8>>, direction: Direction) -> Result<Rows> {
         let Parts { layers, tables } = self.parts()?;
         let mut rows = tables.scan(range.clone(), direction)?;
-        for (layer, end) in layers.into_iter().flatten().rev() {
-            rows = Rows::new(MergedRows {
-                layer,
-                end,
-                direction,
-                unread: range.clone(),
-                page: Page::default(),
-                page_keys: 1,
-                below: rows,
-                peeked: Row::default(),
-                has_peeked: false,
-                skipped: 0,
-                host: self.host.clone(),
-            });
+        for layer in layers.into_iter().flatten().rev() {
+            let host = self.host.clone();
+            rows = Rows::new(MergedRows::new(layer, rows, range.clone(), direction, host));
         }
         Ok(rows)
-    }
-}
-
-/// A layer's changes, laid over the rows below it.
-struct MergedRows {
-    layer: Arc<Layer>,
-    end: Offset,
-    direction: Direction,
-    unread: Range<Vec<u8>>,
-    /// Changes are copied a page at a time, since the layer stays locked meanwhile. Pages start
-    /// small, because many scans end early.
-    page: Page,
-    page_keys: usize,
-    below: Rows,
-    /// With `has_peeked`, a row that was taken from `below` and is not due yet.
-    peeked: Row,
-    has_peeked: bool,
-    skipped: usize,
-    host: Arc<dyn Host>,
-}
-
-impl RowSource for MergedRows {
-    fn read(&mut self, row: &mut Row) -> Result<bool> {
-        if self.host.is_closed() {
-            return Err(Error::Closed);
-        }
-        loop {
-            self.fill_the_page();
-            let is_below = self.read_below(row)?;
-            let Some((key, value)) = self.page.first() else { return Ok(is_below) };
-            let order = match self.direction {
-                _ if !is_below => Ordering::Greater,
-                Direction::Forward => row.key().cmp(key),
-                Direction::Backward => key.cmp(row.key()),
-            };
-            let mut skipped = usize::from(value.is_none());
-            match order {
-                Ordering::Less => return Ok(true),
-                // A large value that is hidden costs as much to pass as many keys.
-                Ordering::Equal => skipped += row.value().len() >> 16,
-                Ordering::Greater => {
-                    std::mem::swap(row, &mut self.peeked);
-                    self.has_peeked = is_below;
-                }
-            }
-            let is_a_put = value.is_some();
-            if let Some(value) = value {
-                row.set(key, value);
-            }
-            self.page.remove_first();
-            self.count_skipped(skipped);
-            if is_a_put {
-                return Ok(true);
-            }
-        }
-    }
-}
-
-impl MergedRows {
-    fn fill_the_page(&mut self) {
-        while self.page.is_empty() && !self.unread.is_empty() {
-            let what = (self.direction, self.end, self.page_keys);
-            let unseen = self.layer.buffer().read(&mut self.unread, what, &mut self.page);
-            self.page_keys = (2 * self.page_keys).min(32);
-            self.count_skipped(unseen);
-        }
-    }
-
-    fn read_below(&mut self, row: &mut Row) -> Result<bool> {
-        if !std::mem::take(&mut self.has_peeked) {
-            return self.below.read(row);
-        }
-        std::mem::swap(row, &mut self.peeked);
-        Ok(true)
-    }
-
-    fn count_skipped(&mut self, keys: usize) {
-        self.skipped += keys;
-        if self.skipped >= MOST_SKIPPED {
-            self.skipped = 0;
-            self.host.clone().drain_soon(&self.layer);
-        }
     }
 }

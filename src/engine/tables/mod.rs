@@ -16,8 +16,10 @@ mod handles;
 mod index;
 mod layer;
 mod manifest;
+mod merged;
 mod net_effect;
 mod options;
+mod order;
 mod rescue;
 mod rocks;
 mod row_cache;
@@ -36,9 +38,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use backend::Rocks;
+pub(crate) use fencekv_core::internal::Row;
 pub(crate) use net_effect::NetEffect;
 pub(crate) use rescue::{Gap, readable_rows};
-pub(crate) use rows::{Row, RowSource, Rows};
+pub(crate) use rows::{RowSource, Rows};
 #[cfg(feature = "_shared-log")]
 pub(crate) use watched::DamageTracking;
 
@@ -104,7 +107,7 @@ pub(crate) trait Tables: Send + Sync {
     fn live_bytes(&self, range: Range<Vec<u8>>) -> Result<u64> {
         self.snapshot()?
             .scan(range, Direction::Forward)?
-            .map(|row| Ok(row?.into_bytes().len() as u64))
+            .map(|row| Ok(row?.size() as u64))
             .sum()
     }
     /// How long writes and flushes have waited for background work.

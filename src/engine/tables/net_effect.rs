@@ -21,6 +21,9 @@ impl<'m, 'a> NetEffect<'m, 'a> {
                 false
             }
         });
+        if points.is_sorted_by(|a, b| a.key() < b.key()) {
+            return Self { ranges, points };
+        }
         // The sort is stable, so a key's last write stays last.
         points.sort_by_key(Mutation::key);
         let mut later = None;

@@ -193,9 +193,9 @@ fn before(row: Option<&Row>, range: Range<Vec<u8>>, direction: Direction) -> Ran
 /// Runs `work`, and returns what it cost RocksDB on this thread.
 pub(super) fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Cost) {
     thread_local!(static COUNTING: Cell<bool> = const { Cell::new(false) });
-    let context = PerfContext::default();
+    thread_local!(static CONTEXT: PerfContext = PerfContext::default());
     let was_counting = COUNTING.replace(true);
-    let comparisons = || context.metric(PerfMetric::UserKeyComparisonCount);
+    let comparisons = || CONTEXT.try_with(|it| it.metric(PerfMetric::UserKeyComparisonCount)).unwrap_or(0);
     set_perf_stats(PerfStatsLevel::EnableCount);
     let (before, done) = (comparisons(), work());
     if !was_counting {

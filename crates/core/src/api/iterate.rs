@@ -25,11 +25,11 @@ use crate::{Entry, KeyRange, Result};
 pub struct Scan {
     /// `None` after the end or an error.
     source: Option<Box<Source>>,
-    lent: Option<Entry>,
+    lent: Entry,
 }
 
-/// Gives the next entry, from the back if told so. It may put that in the memory that it is given.
-type Source = dyn FnMut(bool, Vec<u8>) -> Result<Option<Entry>> + Send;
+/// Overwrites an entry with the next one, from the back if told so. Returns false at the end.
+type Source = dyn FnMut(bool, &mut Entry) -> Result<bool> + Send;
 
 /// The results of a list or a watch, for a thread. They end after the first error.
 pub struct Items<T>(ItemStream<T>);
@@ -40,9 +40,9 @@ pub struct ItemStream<T>(Pin<Box<dyn Stream<Item = Result<T>> + Send>>);
 impl Scan {
     #[doc(hidden)]
     pub fn new(
-        source: impl FnMut(bool, Vec<u8>) -> Result<Option<Entry>> + Send + 'static,
+        source: impl FnMut(bool, &mut Entry) -> Result<bool> + Send + 'static,
     ) -> Self {
-        Self { source: Some(Box::new(source)), lent: None }
+        Self { source: Some(Box::new(source)), lent: Entry::empty() }
     }
 
     /// Like `next`, but only lends the entry. An embedded store then allocates nothing for it.
@@ -59,17 +59,24 @@ impl Scan {
     /// ```
     #[inline]
     pub fn next_ref(&mut self) -> Option<Result<&Entry>> {
-        let spare = self.lent.take().map(Entry::into_bytes).unwrap_or_default();
-        Some(self.advance(false, spare)?.map(|entry| &*self.lent.insert(entry)))
+        Some(self.advance(false)?.map(|()| &self.lent))
     }
 
     #[inline]
-    fn advance(&mut self, is_from_the_back: bool, spare: Vec<u8>) -> Option<Result<Entry>> {
-        let entry = self.source.as_mut()?(is_from_the_back, spare).transpose();
-        if !matches!(entry, Some(Ok(_))) {
-            self.source = None;
+    fn next_owned(&mut self, is_from_the_back: bool) -> Option<Result<Entry>> {
+        let advanced = self.advance(is_from_the_back)?;
+        Some(advanced.map(|()| std::mem::replace(&mut self.lent, Entry::empty())))
+    }
+
+    #[inline]
+    fn advance(&mut self, is_from_the_back: bool) -> Option<Result<()>> {
+        match self.source.as_mut()?(is_from_the_back, &mut self.lent) {
+            Ok(true) => Some(Ok(())),
+            ended => {
+                self.source = None;
+                ended.err().map(Err)
+            }
         }
-        entry
     }
 }
 
@@ -132,13 +139,13 @@ impl Iterator for Scan {
 
     #[inline]
     fn next(&mut self) -> Option<Result<Entry>> {
-        self.advance(false, Vec::new())
+        self.next_owned(false)
     }
 }
 
 impl DoubleEndedIterator for Scan {
     fn next_back(&mut self) -> Option<Result<Entry>> {
-        self.advance(true, Vec::new())
+        self.next_owned(true)
     }
 }
 

@@ -1,9 +1,9 @@
 //! What reads return.
 
 use std::fmt;
-use std::ops::Range;
 
 use crate::Position;
+use crate::types::row::Row;
 
 /// A value with its version, for [`Condition::Version`](crate::Condition::Version).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,9 +25,9 @@ impl Versioned {
 /// A key, its value and its version.
 #[derive(Clone)]
 pub struct Entry {
-    bytes: Vec<u8>,
-    /// The value starts where the key ends.
-    key: Range<usize>,
+    /// The entry is the end of its key, and the start of its value.
+    row: Row,
+    key_start: usize,
     value_end: usize,
     version: Position,
 }
@@ -35,35 +35,39 @@ pub struct Entry {
 impl Entry {
     #[doc(hidden)]
     pub fn new(key: &[u8], value: &[u8], version: Position) -> Self {
-        Self::within([key, value].concat(), 0..key.len(), value.len(), version)
+        Self { row: Row::new(key, value), key_start: 0, value_end: value.len(), version }
     }
 
-    /// Uses a buffer that holds the key and then the value, without copying either.
+    /// For a scan to read the next row into. It then calls `describe_row`.
     #[doc(hidden)]
     #[inline]
-    pub fn within(
-        bytes: Vec<u8>,
-        key: Range<usize>,
-        value_bytes: usize,
-        version: Position,
-    ) -> Self {
-        Self { bytes, value_end: key.end + value_bytes, key, version }
+    pub fn row_mut(&mut self) -> &mut Row {
+        &mut self.row
     }
 
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
-        self.bytes
+    #[doc(hidden)]
+    #[inline]
+    pub fn describe_row(&mut self, key_start: usize, value_end: usize, version: Position) {
+        self.key_start = key_start;
+        self.value_end = value_end;
+        self.version = version;
+    }
+
+    #[inline]
+    pub(crate) fn empty() -> Self {
+        Self { row: Row::default(), key_start: 0, value_end: 0, version: Position::default() }
     }
 
     /// The key.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        &self.bytes[self.key.clone()]
+        &self.row.key()[self.key_start..]
     }
 
     /// The value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.bytes[self.key.end..self.value_end]
+        &self.row.value()[..self.value_end]
     }
 
     /// The position of the key's last write.

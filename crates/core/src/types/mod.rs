@@ -37,6 +37,8 @@ pub(crate) mod reached;
 #[doc(hidden)]
 pub(crate) mod reads;
 pub(crate) mod receipt;
+#[doc(hidden)]
+pub(crate) mod row;
 pub(crate) mod scheme;
 pub(crate) mod scope;
 #[doc(hidden)]
