@@ -55,6 +55,8 @@ mod histogram;
 #[cfg(feature = "json")]
 mod lines;
 mod maintenance;
+mod opening;
+#[cfg(feature = "_shared-log")]
 mod replication;
 #[cfg(feature = "server")]
 pub mod server;
@@ -76,11 +78,13 @@ pub use fencekv_core::{
     StoreApi, StoreHandle, StoreId, Takeover, Token, Transaction, TransactionScan, Versioned,
     WatchOptions, limits,
 };
+#[cfg(feature = "_shared-log")]
+pub use maintenance::archive::Until;
 pub use maintenance::losses::Loss;
 pub use maintenance::salvage::Salvage;
 pub use maintenance::verify::{RestorePoint, Span, Verified};
 #[cfg(feature = "_shared-log")]
-pub use replication::{archive::Until, node::Node};
+pub use replication::node::Node;
 pub use store::{Local, Options, Owner, Store, View};
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,27 +1,21 @@
-//! Taking a backup, of an open store or a closed one, and restoring it.
+//! Restoring a backup, and taking one of a store that is closed.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
 
-use fencekv_core::internal::{
-    BACKUP, BackupReader, BackupWriter, Identity, Link, Mutation, UNFINISHED_BACKUP,
-};
+use fencekv_core::internal::{BACKUP, BackupReader, UNFINISHED_BACKUP};
 
-use crate::engine::commit::applied_in;
-use crate::engine::fence::keys;
-use crate::engine::log::wal::{Disk, DiskFile};
-use crate::engine::tables::{Direction, NetEffect, Snapshot};
-use crate::store::directory::{DirOperation, Directory};
+use crate::engine::log::wal::Disk;
+use crate::engine::tables::NetEffect;
+use crate::store::backup::{Destination, copy_rows};
+use crate::store::directory::Directory;
 use crate::{Backup, Error, Options, Result, Store};
 
-/// Where a backup is written.
-#[cfg_attr(not(any(feature = "cli", feature = "server")), allow(dead_code))]
-pub(crate) enum Destination<'a> {
-    /// A directory that is empty or does not exist. It counts as a backup only once fully written.
-    Directory(&'a Path),
-    /// A writer that receives the backup's single file, and the path to show for it in errors.
-    Stream(&'a mut dyn Write, &'a Path),
+impl Store {
+    /// [`Options::restore`] with the defaults.
+    pub fn restore(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Self> {
+        Options::new().restore(from, to)
+    }
 }
 
 impl Options {
@@ -34,7 +28,7 @@ impl Options {
     /// the backup's, since one of those may have been removed later.
     pub fn restore(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Store> {
         #[cfg(feature = "_shared-log")]
-        if crate::replication::archive::url_of(from.as_ref())?.is_some() {
+        if super::archive::url_of(from.as_ref())?.is_some() {
             return self.restore_until(from, to, crate::Until::End).map(|(store, _)| store);
         }
         self.restore_from(open_backup(&*self.components.disk, from.as_ref())?, to.as_ref())
@@ -47,19 +41,6 @@ impl Options {
         let jump = self.jump_past(backup.last.position)?;
         self.restore_target(to)?.build(&old, jump, |importer| {
             backup.each_row(|key, value| importer.import_row(key, value))
-        })
-    }
-
-    /// Backs up a store from a snapshot of its tables.
-    pub(crate) fn backup_snapshot(
-        &self,
-        identity: &Identity,
-        snapshot: &dyn Snapshot,
-        to: Destination,
-    ) -> Result<Backup> {
-        let last = applied_in(snapshot)?;
-        to.write(&self.components.disk, identity, last, |out| {
-            copy_rows(snapshot, &NetEffect::of(&mut []), out)
         })
     }
 
@@ -84,51 +65,6 @@ impl Options {
             copy_rows(&*tables.snapshot()?, &NetEffect::of(&mut unapplied), out)
         })
     }
-}
-
-impl Destination<'_> {
-    fn write(
-        self,
-        disk: &Arc<dyn Disk>,
-        identity: &Identity,
-        last: Link,
-        rows: impl FnOnce(&mut BackupWriter) -> Result<()>,
-    ) -> Result<Backup> {
-        let write = |file: &mut dyn Write, path: &Path| {
-            let mut out = BackupWriter::begin(file, path, identity, last)?;
-            rows(&mut out).and_then(|()| out.finish())
-        };
-        let mut directory = match self {
-            Self::Stream(stream, path) => return write(stream, path),
-            Self::Directory(path) => Directory::make(disk, path)?,
-        };
-        let path = directory.begin(DirOperation::Backup)?;
-        let backup = write(&mut Appender(disk.open(&path).map_err(Error::io(&path))?, 0), &path)?;
-        directory.finish(&path, BACKUP)?;
-        directory.keep();
-        Ok(backup)
-    }
-}
-
-/// Writes, in key order, the rows that `snapshot` would have after the changes in `later`.
-fn copy_rows(snapshot: &dyn Snapshot, later: &NetEffect, out: &mut BackupWriter) -> Result<()> {
-    let write = |point: &Mutation, out: &mut BackupWriter| match *point {
-        Mutation::Put { key, value } => out.row(key, value),
-        _ => Ok(()),
-    };
-    let mut points = later.points.iter().peekable();
-    for row in snapshot.scan(keys::contents(), Direction::Forward)? {
-        let row = row?;
-        let mut is_replaced = later.ranges.contains(&row.key());
-        while let Some(point) = points.next_if(|point| point.key() <= Some(row.key())) {
-            is_replaced |= point.key() == Some(row.key());
-            write(point, out)?;
-        }
-        if !is_replaced {
-            out.row(row.key(), row.value())?;
-        }
-    }
-    points.try_for_each(|point| write(point, out))
 }
 
 /// Opens a backup's directory, or its file alone, which may be a named pipe.
@@ -160,20 +96,5 @@ pub(super) fn open_backup(disk: &dyn Disk, from: &Path) -> Result<BackupReader> 
         file => {
             BackupReader::new(file.map_err(|error| failed(&in_directory, error))?, &in_directory)
         }
-    }
-}
-
-/// A new file, and how much of it is written. Flushing syncs it.
-struct Appender(Box<dyn DiskFile>, u64);
-
-impl Write for Appender {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write_at(self.1, bytes)?;
-        self.1 += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.sync()
     }
 }

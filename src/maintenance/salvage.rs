@@ -12,7 +12,7 @@ use crate::engine::log::Witnessed;
 use crate::engine::log::wal::{Extent, Inspection};
 use crate::engine::tables::{Access, Direction, Tables, readable_rows};
 use crate::store::directory::{Directory, SCRATCH};
-use crate::store::open::inspect;
+use crate::store::replay::inspect;
 use crate::{Error, ErrorClass, Options, Position, Result, Scheme, Store};
 
 /// What [`Options::salvage`] found.

@@ -12,7 +12,7 @@ use crate::engine::commit::applied_in;
 use crate::engine::log::wal::Extent;
 use crate::engine::tables::Access;
 use crate::store::directory::Directory;
-use crate::store::open::inspect;
+use crate::store::replay::inspect;
 use crate::{Error, Options, Position, Result, StoreId};
 
 /// A store, a backup or an archive in which [`Options::verify`] found no damage.
@@ -79,7 +79,7 @@ impl Options {
     /// ```
     pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verified> {
         #[cfg(feature = "_shared-log")]
-        if let Some(url) = crate::replication::archive::url_of(path.as_ref())? {
+        if let Some(url) = super::archive::url_of(path.as_ref())? {
             return self.verify_archive(&url);
         }
         let listed = self.components.disk.list(path.as_ref());

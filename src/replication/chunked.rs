@@ -11,7 +11,7 @@ use futures_lite::future::block_on;
 use super::protocol::{SharedLog, SnapshotRecord, Tail};
 use crate::clock::unix_micros;
 use crate::engine::tables::Snapshot;
-use crate::maintenance::backup::Destination;
+use crate::store::backup::Destination;
 use crate::store::options::Components;
 use crate::{Error, Options, Result, StoreId};
 
@@ -79,7 +79,7 @@ impl Write for ChunkWriter<'_> {
 }
 
 /// Gives `take` each row. Returns false if the snapshot was trimmed meanwhile.
-pub(super) fn download(
+pub(crate) fn download(
     log: &SharedLog,
     store: StoreId,
     snapshot: &SnapshotRecord,

@@ -10,46 +10,9 @@ use crate::engine::commit::apply_frame;
 use crate::engine::fence::{Draft, Settings, keys};
 use crate::engine::log::wal::Wal;
 use crate::engine::tables::{Access, Tables};
-use crate::{Error, Options, Position, Result, Scheme, Store, StoreId};
+use crate::{Error, Options, Position, Result, Scheme, StoreId};
 
 impl Options {
-    /// Makes a store in a directory that is empty or does not exist, and opens it.
-    pub fn create(&self, path: impl AsRef<Path>) -> Result<Store> {
-        self.check()?;
-        #[cfg(feature = "_shared-log")]
-        if self.has_a_shared_log() {
-            return self.create_with_a_shared_log(path.as_ref()).and_then(|()| self.open(path));
-        }
-        let settings = self.first_settings()?;
-        let mut directory = Directory::make(&self.components.disk, path.as_ref())?;
-        self.create_in(&mut directory, settings)?;
-        self.open_in(directory)
-    }
-
-    /// Opens a store, or makes one if the directory is empty or does not exist.
-    pub fn open_or_create(&self, path: impl AsRef<Path>) -> Result<Store> {
-        self.check()?;
-        let settings = match self.first_settings() {
-            Ok(settings) => settings,
-            // Options that cannot make a store do not make its directory either.
-            Err(unfit) => {
-                return self.open(path).map_err(|error| match error {
-                    Error::NoSuchStore { .. } if self.remembered.is_none() => unfit,
-                    error => error,
-                });
-            }
-        };
-        let mut directory = Directory::make(&self.components.disk, path.as_ref())?;
-        if let Err(Error::NoSuchStore { .. }) = directory.identity() {
-            if self.has_a_shared_log() {
-                drop(directory);
-                return self.create(path);
-            }
-            self.create_in(&mut directory, settings)?;
-        }
-        self.open_in(directory)
-    }
-
     pub(crate) fn first_public_keys(&self) -> Vec<KeyBytes> {
         let mut seen = HashSet::new();
         self.first_keys.iter().map(|key| key.0).filter(|key| seen.insert(*key)).collect()
@@ -76,11 +39,13 @@ impl Options {
         directory: &mut Directory,
         (scheme, settings): (Scheme, Settings),
     ) -> Result<()> {
+        #[cfg(feature = "_shared-log")]
         let archive = self.first_archive_setting()?;
         let marker = directory.begin(DirOperation::Create)?;
         self.build(directory, &marker, scheme, Position::new(0), |tables, start| {
             let mut draft = Draft::default();
             draft.put_record(&keys::settings(), &settings);
+            #[cfg(feature = "_shared-log")]
             archive.write(&mut draft);
             apply_frame(tables, draft.mutations().as_bytes(), start)
         })

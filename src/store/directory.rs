@@ -91,7 +91,7 @@ impl Directory {
         (self.made, self.unfinished) = (Vec::new(), None);
     }
 
-    pub(super) fn reserve(&self) -> Reserve {
+    pub(crate) fn reserve(&self) -> Reserve {
         Reserve::find(self.disk.clone(), &self.path)
     }
 

@@ -12,10 +12,8 @@ use super::directory;
 use super::local::Local;
 use super::shared::Shared;
 use crate::engine::log::wal::OsDisk;
-use crate::maintenance::backup::Destination;
 use crate::{
-    Backup, Error, Options, OwnerApi, OwnerHandle, Result, Role, Scheme, StoreApi, StoreHandle,
-    StoreId, View,
+    Error, OwnerApi, OwnerHandle, Result, Role, Scheme, StoreApi, StoreHandle, StoreId, View,
 };
 
 /// An open store. Clones are cheap and share it.
@@ -38,28 +36,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Store(StoreHandle<Local>);
 
-/// Opening and closing.
+/// Closing, and what a directory holds.
 impl Store {
-    /// [`Options::create`] with the defaults.
-    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
-        Options::new().create(path)
-    }
-
-    /// [`Options::open`] with the defaults.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Options::new().open(path)
-    }
-
-    /// [`Options::open_or_create`] with the defaults.
-    pub fn open_or_create(path: impl AsRef<Path>) -> Result<Self> {
-        Options::new().open_or_create(path)
-    }
-
-    /// [`Options::restore`] with the defaults.
-    pub fn restore(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Self> {
-        Options::new().restore(from, to)
-    }
-
     /// The scheme of the store at `path`, without opening it.
     pub fn scheme_at(path: impl AsRef<Path>) -> Result<Scheme> {
         Ok(directory::identity(&OsDisk, path.as_ref())?.scheme)
@@ -116,27 +94,6 @@ impl Store {
     pub async fn stopped(&self) -> Error {
         self.shared().engine.stopped().await
     }
-
-    /// Copies the store, as it is at one position, into a directory that is empty or does not
-    /// exist. Writes go on meanwhile. The copy is not a store until it is
-    /// [restored](Options::restore).
-    ///
-    /// ```
-    /// # let dir = tempfile::tempdir()?;
-    /// # let [data, backup, restored] = ["data", "backup", "restored"].map(|it| dir.path().join(it));
-    /// let store = fencekv::Store::create(data)?;
-    /// let owner = store.take_over("billing", "worker-a")?;
-    /// owner.put("invoice/7", "sent")?;
-    /// store.backup(&backup)?;
-    ///
-    /// let restored = fencekv::Store::restore(&backup, restored)?;
-    /// assert!(restored.view("billing")?.get("invoice/7")?.is_some());
-    /// assert!(restored.resume(owner.token()).is_err());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn backup(&self, to: impl AsRef<Path>) -> Result<Backup> {
-        self.backup_to(Destination::Directory(to.as_ref()))
-    }
 }
 
 /// For the server, the command line and the crash tests.
@@ -160,11 +117,6 @@ impl Store {
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(self.shared(), other.shared())
-    }
-
-    pub(crate) fn backup_to(&self, to: Destination) -> Result<Backup> {
-        let store = self.shared();
-        store.options.backup_snapshot(&store.identity, &*store.current_snapshot()?, to)
     }
 
     /// Lets a store without threads run one stage of its commit path.

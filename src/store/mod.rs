@@ -1,6 +1,7 @@
-//! Opening and closing a store, its handles, and the backend that takes their requests to the engine.
+//! A store's directory and options, its handles, and the backend that takes their requests to the engine.
 
 mod api_keys;
+pub(crate) mod backup;
 mod commands;
 pub(crate) mod create;
 pub(crate) mod directory;
@@ -8,10 +9,10 @@ mod envelopes;
 mod handle;
 mod local;
 mod measurements;
-pub(crate) mod open;
 pub(crate) mod options;
 pub(crate) mod queries;
 mod renewals;
+pub(crate) mod replay;
 mod scan;
 pub(crate) mod scopes;
 pub(crate) mod shared;

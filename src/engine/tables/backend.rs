@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use rocksdb::DB;
 
+use super::block_cache::BlockCache;
 use super::buffered::Buffered;
 use super::cached::Cached;
 use super::checksums::verify;
 use super::errors::translate;
 use super::index::IndexKind;
 use super::manifest::check_record_types;
-use super::options::{block_cache, options};
+use super::options::options;
 use super::rocks::RocksTables;
 use super::{Access, Backend, Tables};
 use crate::{Error, ErrorClass, Result};
@@ -32,7 +33,7 @@ impl Backend for Rocks {
             check_record_types(dir)?;
         }
         let index = IndexKind::remembered_in(dir);
-        let blocks = block_cache(cache_bytes);
+        let blocks = Arc::new(BlockCache::new(cache_bytes));
         let db = options(&blocks, index).and_then(|mut options| {
             options.create_if_missing(access == Access::Create);
             options.set_disable_auto_compactions(access == Access::WriteOnAFullDisk);
@@ -43,14 +44,14 @@ impl Backend for Rocks {
         });
         let db = Arc::new(db.map_err(|error| find_damaged_table(dir, translate(dir, &error)))?);
 
-        let tables = Buffered::new(RocksTables::new(db, index, access));
+        let tables = Buffered::new(RocksTables::new(db, index, access, blocks.clone()));
         Ok(Arc::new(Cached::new(tables, blocks, cache_bytes)))
     }
 
     /// Repairs symbolic links to the table files. RocksDB's repair moves files and modifies none,
     /// so links are as safe as copies.
     fn rebuild(&self, dir: &Path, scratch: &Path) -> Result<()> {
-        let options = options(&block_cache(1 << 20), IndexKind::Ordinary)
+        let options = options(&BlockCache::new(1 << 20), IndexKind::Ordinary)
             .map_err(|error| translate(dir, &error))?;
         self.open(scratch, Access::Create, 0)?.close();
         let entries = match dir.read_dir() {
@@ -74,9 +75,10 @@ fn find_damaged_table(dir: &Path, blamed: Error) -> Error {
     if blamed.class() != ErrorClass::Damaged || is_about_a_table(&blamed) {
         return blamed;
     }
-    let lenient = options(&block_cache(1 << 20), IndexKind::Ordinary).and_then(|mut options| {
-        options.set_paranoid_checks(false);
-        DB::open_for_read_only(&options, dir, false)
-    });
+    let lenient =
+        options(&BlockCache::new(1 << 20), IndexKind::Ordinary).and_then(|mut options| {
+            options.set_paranoid_checks(false);
+            DB::open_for_read_only(&options, dir, false)
+        });
     lenient.ok().and_then(|db| verify(&db).err()).filter(is_about_a_table).unwrap_or(blamed)
 }

@@ -71,6 +71,14 @@ fn small_writes_agree_with_a_map_in_every_snapshot_however_long_it_is_held() {
                     all_rows(&**snapshot, Direction::Forward) == rows,
                     "seed {seed}, step {step}"
                 );
+                let range = keys[0].clone()..keys[1].clone();
+                let mut within = rows.clone();
+                within.retain(|row| range.contains(&row.key().to_vec()));
+                for direction in [Direction::Forward, Direction::Backward] {
+                    let found = snapshot.scan(range.clone(), direction).unwrap();
+                    assert!(found.map(Result::unwrap).eq(within.clone()), "seed {seed}, {step}");
+                    within.reverse();
+                }
                 rows.reverse();
                 assert!(
                     all_rows(&**snapshot, Direction::Backward) == rows,

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fencekv_core::internal::Mutation;
 
+use super::block_cache::BlockCache;
 use super::buffered::Buffered;
 use super::row_cache::{RowCache, Time};
 use super::{Direction, Rows, Snapshot, Tables};
@@ -25,14 +26,14 @@ pub(super) struct Cached {
 
 struct Caches {
     rows: RowCache,
-    blocks: rocksdb::Cache,
+    blocks: Arc<BlockCache>,
     bytes_of_both: usize,
     /// What the block cache has given up.
     lent: AtomicUsize,
 }
 
 impl Cached {
-    pub(super) fn new(tables: Buffered, blocks: rocksdb::Cache, bytes: usize) -> Self {
+    pub(super) fn new(tables: Buffered, blocks: Arc<BlockCache>, bytes: usize) -> Self {
         let rows = RowCache::new(0, (bytes >> 18).next_power_of_two().min(SHARDS));
         let caches = Caches { rows, blocks, bytes_of_both: bytes, lent: 0.into() };
         let this = Self { tables, caches: caches.into(), writes: Mutex::default() };
@@ -54,7 +55,7 @@ impl Caches {
         let needed = self.rows.bytes();
         if needed.abs_diff(self.lent.load(Relaxed)) > self.bytes_of_both / 64 {
             self.lent.store(needed, Relaxed);
-            self.blocks.clone().set_capacity(self.bytes_of_both.saturating_sub(needed));
+            self.blocks.set_capacity(self.bytes_of_both.saturating_sub(needed));
         }
         found
     }
@@ -133,7 +134,7 @@ impl Tables for Cached {
         let _alone = self.writes.lock();
         self.caches.rows.close();
         self.tables.close();
-        self.caches.blocks.clone().set_capacity(0);
+        self.caches.blocks.set_capacity(0);
     }
 }
 

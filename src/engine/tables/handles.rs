@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use rocksdb::{DB, DBRawIterator, ReadOptions};
 use self_cell::self_cell;
 
+use super::block_cache::takes_next_read;
 use super::errors::translate;
-use super::options::caches_next_block;
 use super::{Direction, Row};
 use crate::util::{Mutex, RwLock, push_sweeping};
 use crate::{Error, Result};
@@ -104,7 +104,7 @@ impl SnapshotHandle {
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut options = ReadOptions::default();
-        options.fill_cache(caches_next_block());
+        options.fill_cache(takes_next_read());
         self.0.with(|owned| {
             owned.borrow_dependent().get_opt(key, options).map_err(|e| owned.error(e))
         })
@@ -121,9 +121,11 @@ impl SnapshotHandle {
         &self,
         range: Range<Vec<u8>>,
         direction: Direction,
+        fills_the_cache: bool,
         handles: &OpenHandles,
     ) -> Result<IteratorHandle> {
         let mut options = ReadOptions::default();
+        options.fill_cache(fills_the_cache);
         options.set_iterate_lower_bound(range.start);
         options.set_iterate_upper_bound(range.end);
         self.0.with(|owned| {

@@ -3,6 +3,7 @@
 //! This module knows no scopes, and is the only one that knows RocksDB.
 
 mod backend;
+mod block_cache;
 mod buffer;
 mod buffered;
 #[cfg(test)]
@@ -105,10 +106,7 @@ pub(crate) trait Tables: Send + Sync {
     }
     /// About the size of the keys and values in a range, as a scan would add them up.
     fn live_bytes(&self, range: Range<Vec<u8>>) -> Result<u64> {
-        self.snapshot()?
-            .scan(range, Direction::Forward)?
-            .map(|row| Ok(row?.size() as u64))
-            .sum()
+        self.snapshot()?.scan(range, Direction::Forward)?.map(|row| Ok(row?.size() as u64)).sum()
     }
     /// How long writes and flushes have waited for background work.
     fn stalled(&self) -> std::time::Duration {

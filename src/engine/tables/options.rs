@@ -1,9 +1,8 @@
 //! How RocksDB is set up. Whatever would depend on its build or grow without bound is set here.
 
-use std::cell::Cell;
+use rocksdb::{BlockBasedOptions, DBCompressionType, Options};
 
-use rocksdb::{BlockBasedOptions, Cache, DBCompressionType, Options};
-
+use super::block_cache::BlockCache;
 use super::index::IndexKind;
 use crate::util::ignoring_panics;
 
@@ -16,7 +15,7 @@ pub(super) const FLUSH_BYTES: usize = 32 << 20;
 /// With this much in memtables, a write waits for a flush.
 pub(super) const MEMTABLE_BYTES: usize = 96 << 20;
 
-pub(super) fn options(blocks: &Cache, index: IndexKind) -> Result<Options, rocksdb::Error> {
+pub(super) fn options(blocks: &BlockCache, index: IndexKind) -> Result<Options, rocksdb::Error> {
     let without_setters = [
         // Each range delete makes the next read rebuild the memtable's tombstones.
         "memtable_max_range_deletions=250",
@@ -35,7 +34,7 @@ pub(super) fn options(blocks: &Cache, index: IndexKind) -> Result<Options, rocks
         &table_options(index),
     ];
     let (mut base, mut table) = (Options::default(), BlockBasedOptions::default());
-    table.set_block_cache(blocks);
+    table.set_block_cache(&blocks.cache);
     base.set_block_based_table_factory(&table);
     let mut options = base.get_options_from_string(without_setters.join(";"))?;
 
@@ -104,25 +103,4 @@ fn table_options(index: IndexKind) -> String {
         index.options(),
     ];
     format!("block_based_table_factory={{{}}}", table.join(";"))
-}
-
-/// A clock cache takes no lock. But it maps memory in proportion to its size at once, and aborts the
-/// process if that is none or too much.
-pub(super) fn block_cache(bytes: usize) -> Cache {
-    match bytes >> 20 {
-        1..=16_384 => Cache::new_hyper_clock_cache(bytes, 0),
-        _ => Cache::new_lru_cache(bytes),
-    }
-}
-
-/// Whether the next point read should leave its blocks in the cache. One in eight does, so a block that
-/// is read often soon gets there, and a cold one seldom pushes another out.
-pub(super) fn caches_next_block() -> bool {
-    thread_local!(static READS: Cell<u64> = const { Cell::new(0) });
-    is_one_in_eight(READS.replace(READS.get() + 1))
-}
-
-/// It goes by a hash of the count, so that no periodic workload is always missed.
-pub(super) fn is_one_in_eight(count: u64) -> bool {
-    count.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 61 == 0
 }

@@ -13,11 +13,12 @@ use rocksdb::{
     WriteOptions,
 };
 
+use super::block_cache::{BlockCache, takes_next_read};
 use super::checksums::verify;
 use super::errors::translate;
 use super::handles::Slot;
 use super::index::IndexKind;
-use super::options::{FLUSH_BYTES, LEVEL_0_STOP, MEMTABLE_BYTES, caches_next_block};
+use super::options::{FLUSH_BYTES, LEVEL_0_STOP, MEMTABLE_BYTES};
 use super::snapshot::{Readers, RocksSnapshot};
 use super::stall::{self, Stall};
 use super::tombstones::Deleted;
@@ -44,7 +45,12 @@ pub(super) struct RocksTables {
 }
 
 impl RocksTables {
-    pub(super) fn new(db: Arc<DB>, index: IndexKind, access: Access) -> Self {
+    pub(super) fn new(
+        db: Arc<DB>,
+        index: IndexKind,
+        access: Access,
+        blocks: Arc<BlockCache>,
+    ) -> Self {
         let mut write = WriteOptions::default();
         write.disable_wal(true);
         write.set_no_slowdown(true);
@@ -52,7 +58,7 @@ impl RocksTables {
         read_past_the_cache.fill_cache(false);
         Self {
             db: Slot::new(db),
-            readers: Arc::default(),
+            readers: Arc::new(Readers::new(blocks)),
             deleted: Mutex::default(),
             stalled: Mutex::default(),
             index: Mutex::new(index),
@@ -140,7 +146,7 @@ impl RocksTables {
 
 impl Tables for RocksTables {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        let options = if caches_next_block() { &self.read } else { &self.read_past_the_cache };
+        let options = if takes_next_read() { &self.read } else { &self.read_past_the_cache };
         self.call(|db| db.get_opt(key, options))
     }
 

@@ -9,23 +9,27 @@ use std::sync::{Arc, MutexGuard};
 use rocksdb::DB;
 use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
 
+use super::block_cache::{BlockCache, is_one_in_eight};
 use super::gaps::{Cost, Gaps, SEEK_COST, SharedGaps, WriteNumber};
 use super::handles::{IteratorHandle, OpenHandles, SnapshotHandle};
 use super::net_effect::successor;
-use super::options::is_one_in_eight;
 use super::{Direction, Row, RowSource, Rows, Snapshot};
 use crate::Result;
 use crate::util::Mutex;
 
 /// What the snapshots of one set of tables have in common.
-#[derive(Default)]
 pub(super) struct Readers {
     pub(super) handles: OpenHandles,
     gaps: Mutex<SharedGaps>,
     scans: AtomicU64,
+    blocks: Arc<BlockCache>,
 }
 
 impl Readers {
+    pub(super) fn new(blocks: Arc<BlockCache>) -> Self {
+        Self { handles: OpenHandles::default(), gaps: Mutex::default(), scans: 0.into(), blocks }
+    }
+
     pub(super) fn gaps(&self) -> MutexGuard<'_, SharedGaps> {
         self.gaps.lock()
     }
@@ -146,7 +150,9 @@ impl Cursor {
             };
             if !stretch.is_empty() {
                 let Inner { handle, readers, .. } = &*self.snapshot.0;
-                self.stretch = Some(handle.iterator(stretch, self.direction, &readers.handles)?);
+                let fills = readers.blocks.takes_next_scan();
+                self.stretch =
+                    Some(handle.iterator(stretch, self.direction, fills, &readers.handles)?);
             }
         }
         Ok(())
@@ -195,7 +201,8 @@ pub(super) fn with_cost<T>(work: impl FnOnce() -> T) -> (T, Cost) {
     thread_local!(static COUNTING: Cell<bool> = const { Cell::new(false) });
     thread_local!(static CONTEXT: PerfContext = PerfContext::default());
     let was_counting = COUNTING.replace(true);
-    let comparisons = || CONTEXT.try_with(|it| it.metric(PerfMetric::UserKeyComparisonCount)).unwrap_or(0);
+    let comparisons =
+        || CONTEXT.try_with(|it| it.metric(PerfMetric::UserKeyComparisonCount)).unwrap_or(0);
     set_perf_stats(PerfStatsLevel::EnableCount);
     let (before, done) = (comparisons(), work());
     if !was_counting {

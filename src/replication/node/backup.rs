@@ -6,7 +6,7 @@ use super::roles::Aim;
 use crate::engine::commit::applied_in;
 use crate::engine::log::Witnessed;
 use crate::engine::tables::Access;
-use crate::maintenance::backup::Destination;
+use crate::store::backup::Destination;
 use crate::store::directory::Directory;
 use crate::{Backup, Options, Result};
 

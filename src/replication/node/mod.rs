@@ -5,7 +5,6 @@ mod catching_up;
 mod handle;
 mod heart;
 mod local_copy;
-mod options;
 mod primary;
 mod roles;
 mod setup;
@@ -19,5 +18,4 @@ mod term;
 mod term_log;
 
 pub use handle::Node;
-pub(crate) use options::LogOptions;
 pub(crate) use {heart::Heart, roles::Replica, snapshotter::Snapshotter, status::Status};

@@ -11,18 +11,10 @@ use crate::replication::chunked::{record_at, upload};
 use crate::replication::protocol::{Purpose, Retrying, Root, SharedLog, claim_root, read_root};
 use crate::replication::storage::LogUrl;
 use crate::store::directory::{DirOperation, Directory};
-use crate::{Error, Options, Result, Store};
+use crate::{Error, Options, Result};
 
 /// Replication, with the feature `log-etcd` or `log-s3`.
 impl Options {
-    /// Moves a closed store's log to the [shared one](Options::log), and opens the store as its
-    /// primary. Its id and its tokens stay. After an interruption, call this again.
-    ///
-    /// There is no way back but a backup and a restore.
-    pub fn replicate(&self, path: impl AsRef<Path>) -> Result<Store> {
-        self.prepare_to_replicate(path.as_ref()).and_then(|()| self.open(path))
-    }
-
     pub(crate) fn prepare_to_replicate(&self, path: &Path) -> Result<()> {
         self.check()?;
         self.share_log(&Directory::lock(&self.components.disk, path)?)

@@ -5,10 +5,10 @@ use axum::response::{IntoResponse, Response};
 
 use super::answer::Problem;
 use super::call::Call;
-use crate::maintenance::backup::Destination;
 use crate::server::auth::Sender;
 use crate::server::limits::response_body;
 use crate::server::state::State;
+use crate::store::backup::Destination;
 
 /// Streams a backup. A failure aborts the stream; readers refuse a backup that lacks its end.
 pub(crate) fn stream(server: &State, call: Call, sender: Sender) -> Result<Response, Problem> {

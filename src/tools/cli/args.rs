@@ -318,7 +318,7 @@ pub(super) enum ScopeOrder {
 pub(super) enum QuotaCommand {
     /// List the quotas, with what their scopes take
     List,
-    /// Give a prefix these limits, in place of all that it had
+    /// Give a prefix these limits; its other limits stay
     #[command(group = clap::ArgGroup::new("limit").args(["bytes", "scopes", "watchers"]).required(true).multiple(true))]
     Set {
         /// What the scopes' names start with

@@ -11,7 +11,7 @@ use super::exit::CommandResult;
 use super::globals::{Globals, StoreAddress};
 use super::output::Output;
 use super::terminal::{note, to_json};
-use crate::maintenance::backup::Destination;
+use crate::store::backup::Destination;
 use crate::{Backup, Error, Options, Result, Store};
 
 pub(super) fn backup(dest: &Path, globals: &Globals, out: &mut Output) -> CommandResult {

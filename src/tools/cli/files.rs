@@ -16,7 +16,7 @@ use super::input::{in_file, read_text};
 use super::output::Output;
 use super::target::close_or_say_why;
 use super::terminal::note;
-use crate::replication::archive::url_of;
+use crate::maintenance::archive::url_of;
 use crate::{Claim, Error, Options, Result, Signer, Store, Until};
 
 pub(super) fn run(command: FileCommand, globals: &Globals, out: &mut Output) -> CommandResult {

@@ -10,7 +10,7 @@ use super::globals::{Globals, StoreAddress};
 use super::output::Output;
 use super::target::{Purpose, Target};
 use super::terminal::note;
-use crate::replication::archive::url_of;
+use crate::maintenance::archive::url_of;
 use crate::{Error, Receipt, Result, Store, Until};
 
 pub(super) fn export(scope: &str, globals: &Globals) -> CommandResult {

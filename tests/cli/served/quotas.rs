@@ -160,3 +160,14 @@ fn only_an_admin_sets_a_quota_and_a_size_is_read_as_people_type_it() {
         assert_says(&store.run("quota set t/ --bytes").arg(text).fails(2), "10GiB");
     }
 }
+
+#[test]
+fn setting_one_limit_keeps_the_others_of_that_prefix_alone() {
+    let store = Place::local().served();
+    store.run("quota set t --watchers 9").ok();
+    store.run("quota set t/ --bytes 1KiB --scopes 2").ok();
+    store.run("quota set t/ --bytes 2KiB").ok();
+    store.run("quota remove t").ok();
+    let limits = json!({ "bytes": 2048, "scopes": 2, "watchers": null });
+    assert_eq!(store.run("quota list").json()["limits"], limits);
+}

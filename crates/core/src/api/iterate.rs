@@ -39,9 +39,7 @@ pub struct ItemStream<T>(Pin<Box<dyn Stream<Item = Result<T>> + Send>>);
 
 impl Scan {
     #[doc(hidden)]
-    pub fn new(
-        source: impl FnMut(bool, &mut Entry) -> Result<bool> + Send + 'static,
-    ) -> Self {
+    pub fn new(source: impl FnMut(bool, &mut Entry) -> Result<bool> + Send + 'static) -> Self {
         Self { source: Some(Box::new(source)), lent: Entry::empty() }
     }
 

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use futures_lite::future::block_on;
 
-use super::options::file_url;
 use crate::replication::protocol::{
     Entry, Group, ListedSnapshot, Pulse, Purpose, Root, SharedLog, SnapshotRecord, Tail, find_root,
 };
+use crate::store::options::archive::file_url;
 use crate::{Error, Options, Position, RestorePoint, Result};
 
 /// How many entries are fetched at once.

@@ -13,9 +13,9 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct LogOptions {
     pub(crate) url: Option<String>,
-    pub(super) snapshots: Option<String>,
-    pub(super) advertised: Option<String>,
-    pub(super) failover_after: Duration,
+    pub(crate) snapshots: Option<String>,
+    pub(crate) advertised: Option<String>,
+    pub(crate) failover_after: Duration,
     credentials: Credentials,
     /// A simulation's storage, each in place of its URL's.
     pub(crate) simulated: Option<Vec<Arc<dyn Storage>>>,
@@ -88,12 +88,12 @@ impl Options {
 
 impl LogOptions {
     /// How long an engine may fail before a call gives up. Closing waits for that.
-    pub(super) fn patience(&self) -> Duration {
+    pub(crate) fn patience(&self) -> Duration {
         self.failover_after.clamp(LEAST_PATIENCE, 2 * LEAST_PATIENCE)
     }
 
     /// A standby that is further behind has lost the log.
-    pub(super) fn most_lag(&self) -> Duration {
+    pub(crate) fn most_lag(&self) -> Duration {
         self.failover_after.max(LEAST_PATIENCE)
     }
 

@@ -1,5 +1,10 @@
 //! `Options`: the settings with which a store is created, opened or restored.
 
+#[cfg(feature = "_shared-log")]
+pub(crate) mod archive;
+#[cfg(feature = "_shared-log")]
+mod log;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -35,9 +40,9 @@ pub struct Options {
     pub(crate) wal_limit: u64,
     pub(crate) jump: Option<u64>,
     #[cfg(feature = "_shared-log")]
-    pub(crate) log: crate::replication::node::LogOptions,
+    pub(crate) log: log::LogOptions,
     #[cfg(feature = "_shared-log")]
-    pub(crate) archive: crate::replication::archive::ArchiveOptions,
+    pub(crate) archive: archive::ArchiveOptions,
 }
 
 /// The parts that a store is assembled from. A simulation replaces all of them.

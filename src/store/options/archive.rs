@@ -121,7 +121,7 @@ fn url(place: &str) -> Result<String> {
     Ok(url.trim().trim_end_matches('/').into())
 }
 
-pub(super) fn file_url(dir: &Path) -> Result<String> {
+pub(crate) fn file_url(dir: &Path) -> Result<String> {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
     check_directory_name(dir)?;
     // A URL has no `..`. What exists of the path is resolved, and the rest is made later.

@@ -47,10 +47,6 @@ impl Archive {
 }
 
 impl Options {
-    pub(crate) fn first_archive_setting(&self) -> Result<ArchiveSetting> {
-        Ok(ArchiveSetting::default())
-    }
-
     pub(crate) fn remember_archive(&self, _: &Arc<Engine>, _: &dyn Tables) -> Result<()> {
         Ok(())
     }
