@@ -193,8 +193,9 @@ impl Decider {
             self.upkeep.urge();
         }
         match request {
-            Request::Command(Command::Quota { prefix, limits }) => {
-                self.set_quota(prefix, *limits)?
+            Request::Command(Command::Quota { prefix, limits, keeps_others }) => {
+                let limits = quotas::resulting(prefix, *limits, *keeps_others, &mut self.state)?;
+                self.set_quota(prefix, limits)?
             }
             Request::DiscardImport(space) => self.upkeep.usage.discard(*space, position),
             _ => {}

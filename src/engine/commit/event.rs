@@ -19,7 +19,7 @@ pub(super) enum Kind {
     Lapse(Scope),
     ApiKey { name: String, is_added: bool },
     PublicKey { is_added: bool },
-    Quota { prefix: String, limits: Option<Quota> },
+    Quota { prefix: String, limits: Option<Quota>, keeps_others: bool },
 }
 
 impl Event {
@@ -35,7 +35,9 @@ impl Event {
             (Consequence::Settings, Request::Command(command)) => match command {
                 Command::AddApiKey { key, .. } => Kind::ApiKey { name: key.name, is_added: true },
                 Command::RemoveApiKey { name } => Kind::ApiKey { name, is_added: false },
-                Command::Quota { prefix, limits } => Kind::Quota { prefix, limits },
+                Command::Quota { prefix, limits, keeps_others } => {
+                    Kind::Quota { prefix, limits, keeps_others }
+                }
                 Command::Trust { trusted, .. } => Kind::PublicKey { is_added: trusted },
                 _ => return None,
             },
@@ -72,8 +74,8 @@ impl Event {
                 let kind = verb(*is_added);
                 tracing::info!(target: "fencekv::fence", kind, name, api_key, peer, position, "API keys changed");
             }
-            Kind::Quota { prefix, limits } => {
-                tracing::info!(target: "fencekv::fence", prefix, ?limits, api_key, peer, position, "quotas changed");
+            Kind::Quota { prefix, limits, keeps_others } => {
+                tracing::info!(target: "fencekv::fence", prefix, ?limits, keeps_others, api_key, peer, position, "quotas changed");
             }
             Kind::PublicKey { is_added } => {
                 let kind = verb(*is_added);

@@ -89,7 +89,10 @@ fn decide_command(
             scope_ops::operate(verb, scope, &fence, state, cx, draft)
         }
         Command::Feed { scope, feed } => feed::set(scope, *feed, state, draft),
-        Command::Quota { prefix, limits } => quotas::set(prefix, *limits, state, draft),
+        Command::Quota { prefix, limits, keeps_others } => {
+            let limits = quotas::resulting(prefix, *limits, *keeps_others, state)?;
+            quotas::set(prefix, limits, state, draft)
+        }
         Command::Trust { key, trusted } => public_keys::trust(key.0, *trusted, state, draft),
         Command::AddApiKey { key, secret } => api_keys::add(key, secret, state, cx, draft),
         Command::RemoveApiKey { name } => api_keys::remove(name, state, draft),

@@ -243,7 +243,7 @@ pub(crate) static ALL: &[Route] = &[
         .gives(Reply("quotas")),
     command(Put, "/v1/quotas", |call| {
         let limits = Some(call.object()?);
-        Ok(Command::Quota { prefix: quota_prefix(call)?, limits })
+        Ok(Command::Quota { prefix: quota_prefix(call)?, limits, keeps_others: false })
     })
     .named("setQuota", "Limit the scopes that have a prefix, in place of its earlier quota")
     .with(&[QUOTA_PREFIX])
@@ -251,7 +251,7 @@ pub(crate) static ALL: &[Route] = &[
     .gives(Reply("receipt"))
     .for_admins(),
     command(Delete, "/v1/quotas", |call| {
-        Ok(Command::Quota { prefix: quota_prefix(call)?, limits: None })
+        Ok(Command::Quota { prefix: quota_prefix(call)?, limits: None, keeps_others: false })
     })
     .named("removeQuota", "Remove a prefix's quota")
     .with(&[QUOTA_PREFIX])

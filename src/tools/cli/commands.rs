@@ -36,11 +36,6 @@ enum Request {
     AcrossCommits(Query),
     /// A list of scopes, which is sorted by size once all its pages are there.
     LargestFirst(Query),
-    /// The limits that it leaves out stay as they are.
-    SetLimits {
-        prefix: String,
-        limits: Quota,
-    },
     Apply {
         token: Bearer,
         stop_on_error: bool,
@@ -108,14 +103,6 @@ fn execute(store: &StoreHandle<impl Backend>, request: Request, out: &mut Output
         Request::Query(query) => print_all_pages(query, out, |query| ask(&store.0, query)),
         Request::AcrossCommits(scan) => print_all_pages(scan, out, |scan| scan_on(&store.0, scan)),
         Request::LargestFirst(list) => print(largest_first(&store.0, list)?, out),
-        Request::SetLimits { prefix, mut limits } => {
-            if let Some(old) = store.quotas()?.iter().find(|quota| quota.prefix == prefix) {
-                limits.bytes = limits.bytes.or(old.limits.bytes);
-                limits.scopes = limits.scopes.or(old.limits.scopes);
-                limits.watchers = limits.watchers.or(old.limits.watchers);
-            }
-            send(&store.0, Command::Quota { prefix, limits: Some(limits) }, out)
-        }
         Request::Apply { token, stop_on_error } => {
             apply::run(&store.unchecked(token.token()), stop_on_error, out)
         }
@@ -319,10 +306,10 @@ fn request(command: StoreCommand, globals: &Globals) -> Result<Request> {
         StoreCommand::Quota(QuotaCommand::Set { prefix, bytes, scopes, watchers }) => {
             let mut limits = Quota::default();
             (limits.bytes, limits.scopes, limits.watchers) = (bytes, scopes, watchers);
-            Request::SetLimits { prefix, limits }
+            send(Command::Quota { prefix, limits: Some(limits), keeps_others: true })
         }
         StoreCommand::Quota(QuotaCommand::Remove { prefix }) => {
-            send(Command::Quota { prefix, limits: None })
+            send(Command::Quota { prefix, limits: None, keeps_others: false })
         }
         StoreCommand::Stats => query(Query::Stats),
         StoreCommand::Compact => query(Query::Compact),

@@ -162,12 +162,13 @@ fn only_an_admin_sets_a_quota_and_a_size_is_read_as_people_type_it() {
 }
 
 #[test]
-fn setting_one_limit_keeps_the_others_of_that_prefix_alone() {
+fn setting_one_limit_keeps_the_others_of_that_prefix_even_beside_another_admin() {
     let store = Place::local().served();
     store.run("quota set t --watchers 9").ok();
-    store.run("quota set t/ --bytes 1KiB --scopes 2").ok();
-    store.run("quota set t/ --bytes 2KiB").ok();
-    store.run("quota remove t").ok();
-    let limits = json!({ "bytes": 2048, "scopes": 2, "watchers": null });
-    assert_eq!(store.run("quota list").json()["limits"], limits);
+    for round in 1..=5 {
+        let set = |limit| store.run(&format!("quota set t/ --{limit} {round}")).converse();
+        assert_eq!(["bytes", "scopes"].map(set).map(|it| it.end()), [Some(0); 2]);
+        let quotas = store.client().quotas().unwrap();
+        assert_eq!(quotas[1].limits, fencekv::Quota::default().bytes(round).scopes(round));
+    }
 }

@@ -57,6 +57,9 @@ pub enum Command {
     Quota {
         prefix: String,
         limits: Option<Quota>,
+        /// The limits that `limits` leaves out stay as they are.
+        #[serde(default)]
+        keeps_others: bool,
     },
     /// Adds a public key, or removes it.
     Trust {

@@ -111,12 +111,16 @@ impl Change {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn quota(prefix: &str, limits: Quota) -> Self {
-        Self(Ok(Command::Quota { prefix: prefix.into(), limits: Some(limits) }))
+        Self(Ok(Command::Quota {
+            prefix: prefix.into(),
+            limits: Some(limits),
+            keeps_others: false,
+        }))
     }
 
     /// Removes a prefix's quota. If it has none, the receipt is a repeat.
     pub fn remove_quota(prefix: &str) -> Self {
-        Self(Ok(Command::Quota { prefix: prefix.into(), limits: None }))
+        Self(Ok(Command::Quota { prefix: prefix.into(), limits: None, keeps_others: false }))
     }
 
     /// Makes a signed store accept this key's grants as well.
