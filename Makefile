@@ -71,29 +71,55 @@ compare:
 	$(PEERS) --replicated target/release/fencekv
 	ulimit -n 8192 && $(PEERS) --feed target/release/fencekv
 
-CRASHTEST = cargo run --locked --release --features porcupine -- crashtest --dir target --seed 1
+RELEASE_TEST = cargo test --locked --release --features porcupine
+crashtest = target/release/fencekv crashtest --dir target --seed 1 --mode $1 --crashes $2
+# The longest first. Each keeps about one core busy.
+LONG = plant fuzz installs sim sim-failover sim-storage sim-progress damage kill extreme failovers \
+	serve clients power full long-keys schemathesis outbox
 long: tools
-	$(CRASHTEST) --mode sim --crashes 1000000
-	$(CRASHTEST) --mode kill --crashes 5000
-	$(CRASHTEST) --mode damage --crashes 10000
-	$(CRASHTEST) --mode serve --crashes 500
-	$(CRASHTEST) --mode power --crashes 300
-	$(CRASHTEST) --mode full --crashes 100
-	FAILOVERS=200 FENCEKV=$$PWD/target/release/fencekv scripts/test-clients
-	$(CRASHTEST) --mode extreme --crashes 200
-	$(CRASHTEST) --mode sim-failover --crashes 100000
-	$(CRASHTEST) --mode sim-storage --crashes 50000
-	$(CRASHTEST) --mode sim-progress --crashes 5000
-	FAILOVERS=1000 cargo test --locked --release --test cli on_etcd::no_failover -- --nocapture
-	FAILOVERS=300 cargo test --locked --release --test cli on_minio_no_failover -- --nocapture $(WITHOUT_MINIO)
-	WORKERS=5000 cargo test --locked --release --test cli _leases_ -- --nocapture --test-threads 1
-	LONG_KEYS=20000 cargo test --locked --release --test cli long_keys_that_differ -- --nocapture
-	SCHEMATHESIS_EXAMPLES=200 cargo test --locked --test cli the_server_takes_what_the_description
-	SEEDS=100000 cargo test --locked --release --lib outbox_simulation
+	$(RELEASE_TEST) --lib --test cli --no-run
+	WORKERS=5000 $(RELEASE_TEST) --test cli _leases_ -- --nocapture --test-threads 1
+	$(MAKE) --jobs $$(getconf _NPROCESSORS_ONLN) --keep-going --output-sync $(addprefix long-,$(LONG))
+
+.PHONY: $(addprefix long-,$(LONG))
+long-plant:
 	scripts/plant
+long-fuzz:
+	scripts/fuzz 600
+long-installs:
 	scripts/upgrade
 	scripts/packages
-	scripts/fuzz 600
+long-sim:
+	$(call crashtest,sim,1000000)
+long-sim-failover:
+	$(call crashtest,sim-failover,100000)
+long-sim-storage:
+	$(call crashtest,sim-storage,50000)
+long-sim-progress:
+	$(call crashtest,sim-progress,5000)
+long-damage:
+	$(call crashtest,damage,10000)
+long-kill:
+	$(call crashtest,kill,5000)
+long-extreme:
+	$(call crashtest,extreme,200)
+long-serve:
+	$(call crashtest,serve,500)
+long-power:
+	$(call crashtest,power,300)
+long-full:
+	$(call crashtest,full,100)
+long-failovers:
+	FAILOVERS=1000 $(RELEASE_TEST) --test cli on_etcd::no_failover -- --nocapture
+	FAILOVERS=300 $(RELEASE_TEST) --test cli on_minio_no_failover -- --nocapture $(WITHOUT_MINIO)
+long-clients:
+	FAILOVERS=200 FENCEKV=$$PWD/target/release/fencekv scripts/test-clients
+long-long-keys:
+	LONG_KEYS=20000 $(RELEASE_TEST) --test cli long_keys_that_differ -- --nocapture
+long-schemathesis:
+	SCHEMATHESIS_EXAMPLES=200 $(RELEASE_TEST) --test cli the_server_takes_what_the_description
+long-outbox:
+	SEEDS=100000 $(RELEASE_TEST) --lib outbox_simulation
 
 setup:
 	@scripts/setup
