@@ -72,10 +72,19 @@ compare:
 	ulimit -n 8192 && $(PEERS) --feed target/release/fencekv
 
 RELEASE_TEST = cargo test --locked --release --features porcupine
-crashtest = target/release/fencekv crashtest --dir target --seed 1 --mode $1 --crashes $2
+CRASHES.sim = 1000000
+CRASHES.sim-failover = 100000
+CRASHES.sim-storage = 50000
+CRASHES.sim-progress = 5000
+CRASHES.damage = 10000
+CRASHES.kill = 5000
+CRASHES.extreme = 200
+CRASHES.serve = 500
+CRASHES.power = 300
+CRASHES.full = 100
+MODES = sim sim-failover sim-storage sim-progress damage kill extreme serve power full
 # The longest first. Each keeps about one core busy.
-LONG = plant fuzz installs sim sim-failover sim-storage sim-progress damage kill extreme failovers \
-	serve clients power full long-keys schemathesis outbox
+LONG = plant fuzz installs failovers $(MODES) clients long-keys schemathesis outbox
 long: tools
 	$(RELEASE_TEST) --lib --test cli --no-run
 	WORKERS=5000 $(RELEASE_TEST) --test cli _leases_ -- --nocapture --test-threads 1
@@ -89,26 +98,8 @@ long-fuzz:
 long-installs:
 	scripts/upgrade
 	scripts/packages
-long-sim:
-	$(call crashtest,sim,1000000)
-long-sim-failover:
-	$(call crashtest,sim-failover,100000)
-long-sim-storage:
-	$(call crashtest,sim-storage,50000)
-long-sim-progress:
-	$(call crashtest,sim-progress,5000)
-long-damage:
-	$(call crashtest,damage,10000)
-long-kill:
-	$(call crashtest,kill,5000)
-long-extreme:
-	$(call crashtest,extreme,200)
-long-serve:
-	$(call crashtest,serve,500)
-long-power:
-	$(call crashtest,power,300)
-long-full:
-	$(call crashtest,full,100)
+$(addprefix long-,$(MODES)): long-%:
+	target/release/fencekv crashtest --dir target --seed 1 --mode $* --crashes $(CRASHES.$*)
 long-failovers:
 	FAILOVERS=1000 $(RELEASE_TEST) --test cli on_etcd::no_failover -- --nocapture
 	FAILOVERS=300 $(RELEASE_TEST) --test cli on_minio_no_failover -- --nocapture $(WITHOUT_MINIO)
