@@ -65,7 +65,8 @@ pub fn report(dir: &Path, rounds: usize, only: &str) -> Result<()> {
             results::compare(row, rounds, &Vec::from_iter(turns))?;
         }
     }
-    if "latency".contains(only) { report_latency(dir, rounds) } else { Ok(()) }
+    // One stall of the disk decides the tail of a single turn.
+    if "latency".contains(only) { report_latency(dir, rounds.max(3)) } else { Ok(()) }
 }
 
 impl Load {
