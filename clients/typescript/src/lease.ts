@@ -72,10 +72,11 @@ export class Lease extends Owner {
   }
 
   /** Aborts the signal, and then frees the scope for the next contender. It gives up once the lease would have lapsed. */
-  override release(
-    signal = AbortSignal.timeout(Math.min(this.#ttlMs, 2 ** 31 - 1)),
-  ): Promise<void> {
+  override release(signal?: AbortSignal): Promise<void> {
     this.#end(errorOf({ error: "released", class: "fenced", message: "the lease was released" }));
+    // The lease's own signal, or one that follows it, has aborted by now and would stop the release.
+    if (!signal || signal.reason === this.#reason)
+      signal = AbortSignal.timeout(Math.min(this.#ttlMs, 2 ** 31 - 1));
     return super.release(signal);
   }
 

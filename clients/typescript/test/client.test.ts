@@ -248,6 +248,16 @@ void test("a signal ends a release that waits for a write", async (t) => {
   await write;
 });
 
+void test("a release that is given the lease's own signal frees the scope", async (t) => {
+  const { store } = await serve(t);
+  const derived = (signal: AbortSignal) => AbortSignal.any([signal, AbortSignal.timeout(60_000)]);
+  for (const pass of [(signal: AbortSignal) => signal, derived]) {
+    const lease = await store.hold("leader", "a", { ttlMs: 60_000 });
+    await lease.release(pass(lease.signal));
+    await assert.rejects(lease.put("k", "v"), { code: "released" });
+  }
+});
+
 void test("a signal ends a hold during its first renewal", async (t) => {
   const { url, key } = await serve(t);
   const waiting = new AbortController();
