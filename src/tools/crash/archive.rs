@@ -91,7 +91,8 @@ impl<'h> Observations<'h> {
             require!(!info.owned, "a restored scope has an owner: {info:?}");
             let later = contents.iter().find(|(_, (_, version))| *version > end);
             require!(later.is_none(), "a restore up to {end} has {later:?}");
-            self.check_batches(&info.scope, contents)?;
+            self.check_batches(&info.scope, contents)
+                .map_err(|cause| format!("in a restore up to {end}: {cause}"))?;
         }
         Ok(())
     }
