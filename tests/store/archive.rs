@@ -3,12 +3,12 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use fencekv::{ArchiveStatus, Change, Error, Feed, Options, Result, Store, Until};
 use tempfile::TempDir;
 
-use crate::helpers::{PATIENCE, SCOPE, files, lay_out, number, refusal};
+use crate::helpers::{PATIENCE, SCOPE, eventually, files, lay_out, number, refusal};
 
 pub struct Dirs(TempDir);
 
@@ -62,15 +62,6 @@ impl Dirs {
 
 pub fn at(position: u64) -> Until {
     Until::Position(position.into())
-}
-
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE);
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 pub fn status(store: &Store) -> ArchiveStatus {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fencekv::{Clock, Options, Owner, Store, Until};
 
-use crate::archive::{Dirs, at, await_shipped, eventually};
-use crate::helpers::SCOPE;
+use crate::archive::{Dirs, at, await_shipped};
+use crate::helpers::{SCOPE, eventually};
 
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;

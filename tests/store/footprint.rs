@@ -1,6 +1,6 @@
 //! What a store takes on disk, however long it is used.
 
-use fencekv::{Change, Claim, Options, Store, Takeover};
+use fencekv::{Change, Claim, Options, Owner, Store, Takeover};
 
 use crate::helpers::*;
 
@@ -61,6 +61,33 @@ fn a_flood_of_stale_writes_changes_no_file() {
     let changed = before.keys().chain(after.keys()).filter(|it| before.get(*it) != after.get(*it));
     assert_eq!(changed.clone().count(), 0, "{:?}", Vec::from_iter(changed));
     assert_eq!(store.stats().unwrap().counters.refusals["stale"], 10_000);
+}
+
+#[test]
+fn what_a_compaction_spares_for_a_view_goes_once_the_view_ends_without_another_write() {
+    let keys = || (0..100).map(|n| n.to_string());
+    let removals: [&dyn Fn(&Store, &Owner); 4] = [
+        &|store, owner| {
+            store.change(Change::drop(SCOPE, owner.incarnation(), owner.generation())).unwrap();
+        },
+        &|_, owner| _ = owner.delete_range(..).unwrap(),
+        &|_, owner| keys().for_each(|key| _ = owner.delete(key).unwrap()),
+        &|_, owner| keys().for_each(|key| _ = owner.put(key, "").unwrap()),
+    ];
+    let mut noise = vec![0; 10_000];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    for remove in removals {
+        let store = Fixture::new();
+        let owner = store.owner("a");
+        commit_all(&owner, keys().map(|key| put(key, &noise)));
+        let view = store.view(SCOPE).unwrap();
+        remove(&store, &owner);
+        assert!(compacted_bytes(&store) > 1_000_000);
+        assert_eq!(view.get("99").unwrap().unwrap(), noise);
+
+        drop(view);
+        eventually(|| store.stats().unwrap().table_bytes < 20_000);
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Condvar, Mutex};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fencekv::{
     Batch, Change, Claim, Clock, Entry, Generation, Grant, Incarnation, Options, Owner, Pending,
@@ -153,6 +153,15 @@ pub fn number(value: Option<Vec<u8>>) -> u64 {
 
 pub fn keys(scan: impl Iterator<Item = Result<Entry>>) -> Vec<String> {
     scan.map(|entry| text(entry.unwrap().key())).collect()
+}
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }
 
 pub fn poll_once<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {

@@ -140,6 +140,18 @@ impl RocksTables {
         self.retry(|db| db.flush_opt(&options))
     }
 
+    /// A compaction spares what open snapshots show. RocksDB compacts such a table again when a
+    /// snapshot ends, but only if there has been a later write than the table's last. So this makes
+    /// an empty write, and ends one snapshot in case the others ended during the compaction.
+    fn compact_again_after_snapshots(&self) -> Result<()> {
+        self.retry(|db| {
+            let mut nothing = WriteBatch::default();
+            nothing.delete_range([], []);
+            db.write_opt(nothing, &self.write)
+        })?;
+        self.snapshot().map(drop)
+    }
+
     fn is_level_0_nearly_full(&self) -> Result<bool> {
         Ok(self.property(&properties::num_files_at_level(0))? >= LEVEL_0_STOP - 4)
     }
@@ -198,7 +210,8 @@ impl Tables for RocksTables {
                 return Ok(());
             }
             Stall::default().pause(db, &self.write).and(Err(stall::failed(db)))
-        })
+        })?;
+        self.compact_again_after_snapshots()
     }
 
     fn pause_compactions(&self, is_paused: bool) {

@@ -179,7 +179,7 @@ impl Snapshotter {
         Ok(())
     }
 
-    /// `compact` reaches only the primary, and there spares what a snapshot under way still shows.
+    /// `compact` reaches only the primary, so each node looks for garbage by itself.
     /// Under writes RocksDB compacts by itself, so this waits for a lull.
     fn compact_if_due(&mut self) -> Result<()> {
         let Some(store) = self.status.lock().store.clone() else { return Ok(()) };

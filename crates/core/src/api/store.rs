@@ -159,7 +159,8 @@ impl<B: Backend> StoreHandle<B> {
         }
 
         /// Reclaims the disk space of deleted, dropped or overwritten data now, instead of gradually as
-        /// writing goes on. It rewrites all the tables, while the store stays in use.
+        /// writing goes on. It rewrites all the tables, while the store stays in use. What an open
+        /// view, scan or backup still shows goes when that ends.
         fn compact, compact_async(&self) -> Result<()> {
             self.0.query(Query::Compact, mode).await.map(drop)
         }
