@@ -29,6 +29,7 @@ struct Args {
     /// A directory on the disk to measure
     #[arg(long, default_value = "target")]
     dir: PathBuf,
+    /// The turns of each contender. The latency of large loads gets at least three
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// The length of one contender's turn
