@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use fencekv::{ArchiveStatus, Change, Error, Feed, Options, Result, Store, Until};
 use tempfile::TempDir;
 
-use crate::helpers::{PATIENCE, SCOPE, eventually, files, lay_out, number, refusal};
+use crate::helpers::{PATIENCE, SCOPE, eventually, exchange, files, lay_out, number, refusal};
 
 pub struct Dirs(TempDir);
 
@@ -54,9 +54,7 @@ impl Dirs {
     /// A file in the archive's place makes each request fail. Doing it again undoes it.
     fn swap_the_archive_with_a_file(&self) {
         let _ = fs::File::create_new(self.path("file"));
-        let (cwd, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
-        rustix::fs::renameat_with(cwd, self.path("archive"), cwd, self.path("file"), exchange)
-            .unwrap();
+        exchange(&self.path("archive"), &self.path("file"));
     }
 }
 

@@ -198,6 +198,13 @@ pub fn lay_out(dir: &Path, files: &BTreeMap<PathBuf, Vec<u8>>) {
     }
 }
 
+/// Gives each the other's path, in one step.
+#[cfg(feature = "log-s3")]
+pub fn exchange(a: &Path, b: &Path) {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE).unwrap();
+}
+
 pub fn find(haystack: &[u8], needle: &[u8]) -> Option<usize> {
     haystack.windows(needle.len()).position(|window| window == needle)
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use fencekv::{Error, Node, Options, Role, Store};
 use tempfile::TempDir;
 
+use crate::helpers::{exchange, files, lay_out};
+
 /// Only turns a hang into a failure.
 const HANG: Duration = Duration::from_secs(90);
 
@@ -74,8 +76,7 @@ fn a_node_that_has_lost_its_log_gives_no_stale_view_and_a_primary_no_read() {
     // A file in the directory's place makes each request fail.
     let log = dir.path().join("log");
     std::fs::write(dir.path().join("file"), "").unwrap();
-    let (cwd, exchange) = (rustix::fs::CWD, rustix::fs::RenameFlags::EXCHANGE);
-    rustix::fs::renameat_with(cwd, &log, cwd, dir.path().join("file"), exchange).unwrap();
+    exchange(&log, &dir.path().join("file"));
     assert!(matches!(owner.get("k"), Err(Error::Unavailable { .. } | Error::Halted { .. })));
     assert!(store.view("billing").is_err() && store.scope("billing").is_err());
     let is_refused = |_| {
@@ -84,8 +85,33 @@ fn a_node_that_has_lost_its_log_gives_no_stale_view_and_a_primary_no_read() {
     };
     assert!((0..900).any(is_refused));
 
-    rustix::fs::renameat_with(cwd, &log, cwd, dir.path().join("file"), exchange).unwrap();
+    exchange(&log, &dir.path().join("file"));
     standby.primary(HANG).unwrap().resume(owner.token()).unwrap();
+}
+
+#[test]
+fn a_primary_acknowledges_nothing_once_its_log_is_an_empty_directory_or_an_older_copy() {
+    for is_a_copy in [false, true] {
+        let dir = TempDir::new().unwrap();
+        let log = dir.path().join("log");
+        let other = dir.path().join("other");
+        // No pulse is due that could notice first.
+        let options = options(&dir).failover_after(Duration::from_secs(3600));
+        let store = options.create(dir.path().join("a")).unwrap();
+        let owner = store.take_over("billing", "worker").unwrap();
+        std::fs::create_dir(&other).unwrap();
+        if is_a_copy {
+            lay_out(&other, &files(&log));
+        }
+        owner.put("k", "acknowledged").unwrap();
+
+        exchange(&log, &other);
+        let answer = owner.put("k", "in doubt");
+        assert!(
+            matches!(answer, Err(Error::OutcomeUnknown { .. } | Error::Halted { .. })),
+            "{answer:?}"
+        );
+    }
 }
 
 #[test]

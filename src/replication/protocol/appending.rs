@@ -35,6 +35,9 @@ impl SharedLog {
         if let Some(verdict) = self.judge_end(tail).await? {
             return Ok(Err(verdict));
         }
+        if self.storage.inner.can_be_swapped() {
+            self.require_no_gap_up_to(tail).await?;
+        }
         let mut writer = Writer::new(self.clone(), writer_id, tail);
         if !writer.try_append(tail.number + 1, &[], tail.position, None).await? {
             return Ok(Err(Verdict::Behind));
@@ -58,8 +61,23 @@ impl Writer {
 
     /// `position` is that of the frame's last commit. After an error the frame may be in the log.
     pub(crate) async fn append(&mut self, frame: &[u8], position: Position) -> Result<()> {
-        let is_ours = self.try_append(self.tail.term, frame, position, None).await?;
-        if is_ours { Ok(()) } else { Err(replaced()) }
+        let previous = self.tail;
+        self.notice_a_swap(previous).await?;
+        if !self.try_append(previous.term, frame, position, None).await? {
+            return Err(replaced());
+        }
+        // After a swap during the append, the two entries are in different directories.
+        self.notice_a_swap(previous).await?;
+        self.notice_a_swap(self.tail).await
+    }
+
+    /// Fails if the storage was swapped for one that lacks `tail`.
+    async fn notice_a_swap(&self, tail: Tail) -> Result<()> {
+        let storage = &self.log.storage.inner;
+        if !storage.can_be_swapped() || storage.shows(&self.log.entry_name(tail.number)).await {
+            return Ok(());
+        }
+        self.log.require(tail).await
     }
 
     /// A successor's first entry is the one after our last, and is never deleted.

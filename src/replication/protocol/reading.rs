@@ -3,6 +3,8 @@
 //! A verdict reads the evidence that the log goes on (the pulse, a listing), then entries, and the
 //! newest snapshot's record last. An entry that was trimmed in between is then below that snapshot.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -158,6 +160,24 @@ impl SharedLog {
         self.is_trimmed(tail).await.map(drop)
     }
 
+    /// Fails unless the log has each entry from its newest snapshot up to `tail`. The snapshot is read
+    /// last, so that it explains whatever a trim has deleted.
+    pub(super) async fn require_no_gap_up_to(&self, tail: Tail) -> Result<()> {
+        let listed = BTreeSet::from_iter(self.listed_after(0).await?);
+        let first = self.newest_snapshot().await?.tail.number + 1;
+        match (first..=tail.number).find(|number| !listed.contains(number)) {
+            Some(missing) => Err(self.lost("lacks", missing)),
+            None => Ok(()),
+        }
+    }
+
+    fn lost(&self, how: &str, number: u64) -> Error {
+        Error::rolled_back(format!(
+            "the log at {} {how} entry {number}, which this node has replayed",
+            self.url()
+        ))
+    }
+
     /// Whether the newest snapshot makes `tail` useless. Otherwise `tail` has to be in the log.
     pub(crate) async fn is_trimmed(&self, tail: Tail) -> Result<bool> {
         let name = self.entry_name(tail.number);
@@ -184,11 +204,7 @@ impl SharedLog {
             Some(_) => "has another entry in place of",
             None => "lacks",
         };
-        Err(Error::rolled_back(format!(
-            "the log at {} {cause} entry {}, which this node has replayed",
-            self.url(),
-            tail.number
-        )))
+        Err(self.lost(cause, tail.number))
     }
 
     pub(super) async fn last_listed_after(&self, number: u64) -> Result<Option<u64>> {

@@ -88,6 +88,12 @@ pub(crate) trait Storage: Send + Sync {
     /// Whether `create` can be relied on without a trial.
     fn is_known_to_create_conditionally(&self) -> bool;
 
+    /// Whether another place can take this one's name between two calls, as when a directory is
+    /// moved or its volume is unmounted.
+    fn can_be_swapped(&self) -> bool {
+        false
+    }
+
     /// Waits between two attempts.
     fn pause(&self, time: Duration) -> BoxFuture<'_, ()>;
 }

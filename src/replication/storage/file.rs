@@ -132,6 +132,10 @@ impl Storage for Directory {
         true
     }
 
+    fn can_be_swapped(&self) -> bool {
+        true
+    }
+
     fn pause(&self, time: Duration) -> BoxFuture<'_, ()> {
         Box::pin(async move { std::thread::sleep(time) })
     }

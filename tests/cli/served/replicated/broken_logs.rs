@@ -137,17 +137,38 @@ fn a_primary_whose_log_is_rolled_back_stops() {
 }
 
 #[test]
-fn a_primary_whose_log_is_deleted_stops_although_it_goes_on_writing() {
+fn a_primary_whose_log_is_deleted_acknowledges_nothing_and_stops() {
     for harm in ["mv log gone", "mv log/*/ gone"] {
         let (mut nodes, _) = written();
         nodes.start_all(&["a"], "--failover-after 1s");
         nodes.shell.script(harm).ok();
-        nodes.ask("take-over billing --holder b --patience 1s").ends();
+        assert_ne!(nodes.ask("take-over billing --holder b --patience 1s").ends().status, Some(0));
         assert_eq!(nodes.await_end("a"), Some(6), "{harm}");
         nodes.run("backup saved --store a").ok();
         nodes.run("restore saved --store restored").ok();
         assert_eq!(nodes.run("get billing k --store restored").ok(), "3");
     }
+}
+
+#[test]
+fn no_node_leads_a_log_that_goes_on_after_entries_that_it_has_lost() {
+    let (mut nodes, token) = written();
+    nodes.start_all(&["a"], "");
+    let put = |value: &str| nodes.ask("put billing k --token").arg(&token).arg(value).ok();
+    put("lost");
+    let lost = nodes.files("entries").pop().unwrap();
+    put("last");
+    nodes.end("a", Signal::TERM);
+    // This is how an older copy looks once the primary has put one more entry into it.
+    fs::remove_file(lost).unwrap();
+
+    let entries = nodes.files("entries");
+    let ended = nodes.serve("a", "--failover-after 100ms").exits(6);
+    assert_says(&ended.stderr, "which this node has replayed");
+    assert_eq!(nodes.files("entries"), entries);
+    nodes.run("backup saved --store a").ok();
+    nodes.run("restore saved --store restored").ok();
+    assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
 }
 
 /// The nodes `a` and `b` have seen a takeover and were killed, and the log is from before that.
