@@ -65,14 +65,16 @@ fn a_flood_of_stale_writes_changes_no_file() {
 
 #[test]
 fn what_a_compaction_spares_for_a_view_goes_once_the_view_ends_without_another_write() {
-    let keys = || (0..100).map(|n| n.to_string());
-    let removals: [&dyn Fn(&Store, &Owner); 4] = [
-        &|store, owner| {
+    fn keys() -> impl Iterator<Item = String> {
+        (0..100).map(|n| n.to_string())
+    }
+    let removals: [fn(&Store, &Owner); 4] = [
+        |store, owner| {
             store.change(Change::drop(SCOPE, owner.incarnation(), owner.generation())).unwrap();
         },
-        &|_, owner| _ = owner.delete_range(..).unwrap(),
-        &|_, owner| keys().for_each(|key| _ = owner.delete(key).unwrap()),
-        &|_, owner| keys().for_each(|key| _ = owner.put(key, "").unwrap()),
+        |_, owner| _ = owner.delete_range(..).unwrap(),
+        |_, owner| keys().for_each(|key| _ = owner.delete(key).unwrap()),
+        |_, owner| keys().for_each(|key| _ = owner.put(key, "").unwrap()),
     ];
     let mut noise = vec![0; 10_000];
     fastrand::Rng::with_seed(1).fill(&mut noise);

@@ -13,7 +13,7 @@ use crate::{Result, View};
 
 /// A cursor lasts this long unused. Until then its snapshot keeps old data on the disk.
 const CURSOR_LIFE: Duration = Duration::from_secs(3600);
-/// A compaction is there to free the disk, so it ends the cursors that have been unused for this long.
+/// A compaction is there to free the disk, so the cursors from before it last only this long unused.
 const LIFE_AT_A_COMPACTION: Duration = Duration::from_secs(60);
 /// For all cursors together. Each counts as its keys and this fixed amount, so there are 1,024 at most.
 const MEMORY: usize = 16 << 20;
@@ -40,6 +40,7 @@ pub(crate) struct Cursors(Mutex<Table>);
 struct Table {
     /// Each with the moment at which it was made.
     cursors: HashMap<CursorId, (ScanCursor, Instant)>,
+    last_compaction: Option<Instant>,
     has_sweeper: bool,
 }
 
@@ -56,7 +57,9 @@ impl Cursors {
     }
 
     pub(crate) fn prepare_to_compact(&self) {
-        self.0.lock().expire(LIFE_AT_A_COMPACTION);
+        let mut table = self.0.lock();
+        table.last_compaction = Some(Instant::now());
+        table.expire(Instant::now());
     }
 
     pub(crate) fn keep(self: &Arc<Self>, cursor: ScanCursor) -> Result<CursorId> {
@@ -75,7 +78,7 @@ impl Cursors {
         loop {
             sleep(LIFE_AT_A_COMPACTION).await;
             let mut table = self.0.lock();
-            table.expire(CURSOR_LIFE);
+            table.expire(Instant::now());
             if table.cursors.is_empty() {
                 table.has_sweeper = false;
                 return;
@@ -85,8 +88,11 @@ impl Cursors {
 }
 
 impl Table {
-    fn expire(&mut self, life: Duration) {
-        self.cursors.retain(|_, (_, made)| made.elapsed() < life);
+    fn expire(&mut self, now: Instant) {
+        self.cursors.retain(|_, (_, made)| {
+            let is_compacted = self.last_compaction.is_some_and(|at| *made <= at);
+            now - *made < if is_compacted { LIFE_AT_A_COMPACTION } else { CURSOR_LIFE }
+        });
     }
 
     /// Takes room from the key and scope that hold the most, so that they cannot end others' scans.
@@ -105,5 +111,35 @@ impl Table {
             let id = victim.map(|(id, _)| *id).unwrap_or_default();
             self.cursors.remove(&id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    #[test]
+    fn a_cursor_from_just_before_a_compaction_ends_after_a_minute_and_a_later_one_does_not() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::create(dir.path()).unwrap();
+        store.take_over("billing", "a").unwrap();
+        let cursor = ScanCursor {
+            key: "reader".into(),
+            scope: "billing".into(),
+            view: store.view("billing").unwrap(),
+            rest: Bounds::default(),
+            previous: None,
+        };
+        let cursors = Arc::new(Cursors::default());
+        let is_kept = |id| cursors.find(id, "reader", "billing").is_some();
+
+        let earlier = cursors.keep(cursor.clone()).unwrap();
+        cursors.prepare_to_compact();
+        assert!(is_kept(earlier));
+        std::thread::sleep(Duration::from_millis(1));
+        let later = cursors.keep(cursor).unwrap();
+        cursors.0.lock().expire(Instant::now() + LIFE_AT_A_COMPACTION);
+        assert!(!is_kept(earlier) && is_kept(later));
     }
 }
