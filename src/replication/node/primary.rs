@@ -216,14 +216,28 @@ impl Replica {
             (state.term, state.primary_url, state.cannot_append) = (None, None, cause)
         });
         self.suspicion = self.options.suspicion(Some(term.number));
+        self.is_verified = false;
         tracing::info!(term = term.number, "this node is no longer the primary");
         let tail = term.tables.snapshot().and_then(|it| tail_of(self.copy.identity.id, &*it));
-        if let (None, Ok(tail)) = (halt, tail) {
+        let Ok(tail) = tail else { return };
+        let time = unix_micros(&*self.options.components.clock);
+        if halt.is_none() {
             // Without the pulse the standbys only wait longer, and without the witness the tables tell.
             let _ = self.copy.witness.advance(term.engine.lineage().at(tail.position));
-            let time = unix_micros(&*self.options.components.clock);
             let _ = self.put_pulse(term, tail, time, true).await;
+        } else if self.is_on_an_older_copy(term, tail).await == Ok(true) {
+            // A standby that had not read the lost entries would lead the copy, unless a pulse has reached them.
+            let _ = self.put_pulse(term, tail, time, false).await;
         }
+    }
+
+    /// Whether the log was swapped for a copy that lacks `tail`, and that no rival leads yet.
+    async fn is_on_an_older_copy(&self, term: &Term, tail: Tail) -> Result<bool> {
+        let log = &self.log;
+        Ok(log.can_be_swapped()
+            && log.has_begun().await?
+            && matches!(log.require(tail).await, Err(Error::RolledBack { .. }))
+            && log.pulse().await?.is_none_or(|stored| stored.term <= term.number))
     }
 
     /// The entries up to `tail` have every commit that was acknowledged by `time`.

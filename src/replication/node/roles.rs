@@ -181,6 +181,7 @@ impl Replica {
         let mut is_ahead = false;
         for tail in tail.into_iter().chain(self.pulsed.map(|(_, tail)| tail)) {
             let verdict = self.log.require(tail).await;
+            let verdict = verdict.and(self.log.require_no_gap_up_to(tail).await);
             is_ahead |=
                 matches!(verdict, Err(Error::RolledBack { .. } | Error::Unavailable { .. }));
         }

@@ -24,9 +24,12 @@ impl Replica {
     ) -> Result<Duration> {
         let Some(mut tail) = self.copy.tail()? else { return self.rebuild(progress) };
         let (log, started) = (self.log.without_retries(), self.now());
-        // As the primary, this node may have gone on appending after the log had lost its end.
-        if let Some((_, pulsed)) = self.pulsed.filter(|_| !self.is_verified) {
-            log.require(pulsed).await?;
+        // A primary, perhaps this node, may have gone on appending after the log had lost its end.
+        if !self.is_verified {
+            if let Some((_, pulsed)) = self.pulsed {
+                log.require(pulsed).await?;
+            }
+            log.require_no_gap_up_to(tail).await?;
         }
         let pulse = log.pulse().await?;
         if self.suspicion.has_gone_back(pulse.as_ref()) {

@@ -35,9 +35,7 @@ impl SharedLog {
         if let Some(verdict) = self.judge_end(tail).await? {
             return Ok(Err(verdict));
         }
-        if self.storage.inner.can_be_swapped() {
-            self.require_no_gap_up_to(tail).await?;
-        }
+        self.require_no_gap_up_to(tail).await?;
         let mut writer = Writer::new(self.clone(), writer_id, tail);
         if !writer.try_append(tail.number + 1, &[], tail.position, None).await? {
             return Ok(Err(Verdict::Behind));
@@ -73,11 +71,11 @@ impl Writer {
 
     /// Fails if the storage was swapped for one that lacks `tail`.
     async fn notice_a_swap(&self, tail: Tail) -> Result<()> {
-        let storage = &self.log.storage.inner;
-        if !storage.can_be_swapped() || storage.shows(&self.log.entry_name(tail.number)).await {
+        let log = &self.log;
+        if !log.can_be_swapped() || log.storage.inner.shows(&log.entry_name(tail.number)).await {
             return Ok(());
         }
-        self.log.require(tail).await
+        log.require(tail).await
     }
 
     /// A successor's first entry is the one after our last, and is never deleted.

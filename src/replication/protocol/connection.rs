@@ -89,6 +89,10 @@ impl SharedLog {
         self.chunks.inner.url() == self.url()
     }
 
+    pub(crate) fn can_be_swapped(&self) -> bool {
+        self.storage.inner.can_be_swapped()
+    }
+
     /// Asks the primary to put off its trim. Each request has a new `nonce`.
     pub(crate) async fn say_catching_up(&self, nonce: [u8; 16]) -> Result<()> {
         self.storage.put(&self.catching_up_name(), nonce.to_vec().into()).await

@@ -160,12 +160,15 @@ impl SharedLog {
         self.is_trimmed(tail).await.map(drop)
     }
 
-    /// Fails unless the log has each entry from its newest snapshot up to `tail`. The snapshot is read
-    /// last, so that it explains whatever a trim has deleted.
-    pub(super) async fn require_no_gap_up_to(&self, tail: Tail) -> Result<()> {
+    /// Fails if an entry between the newest snapshot and `tail` is missing, as in an older copy that
+    /// a primary has appended to. Only storage that can be swapped is searched for that.
+    pub(crate) async fn require_no_gap_up_to(&self, tail: Tail) -> Result<()> {
+        if !self.can_be_swapped() {
+            return Ok(());
+        }
         let listed = BTreeSet::from_iter(self.listed_after(0).await?);
-        let first = self.newest_snapshot().await?.tail.number + 1;
-        match (first..=tail.number).find(|number| !listed.contains(number)) {
+        let Some(snapshot) = self.find_newest_snapshot().await? else { return Ok(()) };
+        match (snapshot.tail.number + 1..=tail.number).find(|number| !listed.contains(number)) {
             Some(missing) => Err(self.lost("lacks", missing)),
             None => Ok(()),
         }

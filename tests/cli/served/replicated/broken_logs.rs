@@ -151,6 +151,31 @@ fn a_primary_whose_log_is_deleted_acknowledges_nothing_and_stops() {
 }
 
 #[test]
+fn a_primary_that_finds_an_older_copy_keeps_a_node_that_saw_less_from_leading_it() {
+    let (mut nodes, old) = written();
+    nodes.start_all(&["a"], "");
+    nodes.ask("put billing k copied --token").arg(&old).ok();
+    nodes.signal("a", Signal::STOP);
+    nodes.shell.script("cp -a log earlier").ok();
+    nodes.signal("a", Signal::CONT);
+    let new = nodes.ask("take-over billing --holder new").ok();
+    nodes.ask("put billing k last --token").arg(new.trim()).ok();
+    nodes.signal("a", Signal::STOP);
+    nodes.shell.script("rm -r log; mv earlier log").ok();
+    nodes.signal("a", Signal::CONT);
+
+    let put = nodes.ask("put billing k unanswered --patience 1s --token").arg(new.trim());
+    assert_ne!(put.ends().status, Some(0));
+    assert_eq!(nodes.await_end("a"), Some(6));
+    assert!(nodes.shell.path("a/AHEAD-OF-THE-LOG").exists());
+    let failure = nodes.serve("b", "--failover-after 100ms").refused(6, "rolled_back");
+    assert_says(failure["message"].as_str().unwrap(), "its primary had reached");
+    nodes.run("backup saved --store a").ok();
+    nodes.run("restore saved --store restored").ok();
+    assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
+}
+
+#[test]
 fn no_node_leads_a_log_that_goes_on_after_entries_that_it_has_lost() {
     let (mut nodes, token) = written();
     nodes.start_all(&["a"], "");
@@ -163,9 +188,10 @@ fn no_node_leads_a_log_that_goes_on_after_entries_that_it_has_lost() {
     fs::remove_file(lost).unwrap();
 
     let entries = nodes.files("entries");
-    let ended = nodes.serve("a", "--failover-after 100ms").exits(6);
-    assert_says(&ended.stderr, "which this node has replayed");
+    let failure = nodes.serve("a", "").refused(6, "rolled_back");
+    assert_says(failure["message"].as_str().unwrap(), "which this node has replayed");
     assert_eq!(nodes.files("entries"), entries);
+    assert!(nodes.shell.path("a/AHEAD-OF-THE-LOG").exists());
     nodes.run("backup saved --store a").ok();
     nodes.run("restore saved --store restored").ok();
     assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
