@@ -131,6 +131,8 @@ mod tests {
             rest: Bounds::default(),
             previous: None,
         };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let _for_the_sweeper = runtime.enter();
         let cursors = Arc::new(Cursors::default());
         let is_kept = |id| cursors.find(id, "reader", "billing").is_some();
 
