@@ -143,3 +143,17 @@ fn a_forged_frame_is_taken_for_a_real_one() {
     machine.tamper(SEGMENT, |segment| forge_frame(segment, id, 5, b"")).unwrap();
     assert_eq!(options.open("/store").unwrap().position().unwrap(), 6);
 }
+
+#[test]
+fn a_salvage_ends_whatever_key_a_frame_has_put() {
+    // A `Forge` edit of one commit, whose body puts an empty value.
+    let forged_put = |key: &[u8]| {
+        let length = key.len() as u8;
+        [&[3, 1, length + 3, 0, length], key, &[0]].concat()
+    };
+    for length in 0..=10 {
+        for byte in [0, 0xFF] {
+            wal(&forged_put(&vec![byte; length]));
+        }
+    }
+}

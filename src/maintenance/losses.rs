@@ -141,8 +141,9 @@ pub(super) fn account_for(
 
 /// The scopes' spaces that hold a row.
 fn spaces(snapshot: &dyn Snapshot) -> Result<Vec<Space>> {
-    let (mut spaces, mut rest) =
-        (Vec::new(), Vec::new()..keys::prefix(keys::STORE, Area::Data).into());
+    let mut spaces = Vec::new();
+    // No space follows the store's own, so a seek could not get past a row in it.
+    let mut rest = Vec::new()..keys::whole_space(keys::STORE).start;
     while let Some(row) = snapshot.scan(rest.clone(), Direction::Forward)?.next() {
         let space = keys::space_of(row?.key());
         rest.start = keys::whole_space(space).end;
