@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::history::StoreDump;
 use super::proxy::Proxy;
-use super::round::{RoundError, RoundResult};
+use super::round::{RoundError, RoundResult, broken_log};
 use super::server_process::ServerProcess;
 use crate::client::Client;
 use crate::{ApiKey, Error, ErrorClass, Options, Result};
@@ -116,9 +116,7 @@ pub(super) fn retry<T>(mut work: impl FnMut() -> Result<T>) -> RoundResult<T> {
             Err(
                 Error::Unavailable { .. } | Error::OutcomeUnknown { .. } | Error::Halted { .. },
             ) if started.elapsed() < LONGEST_WAIT => sleep(Duration::from_millis(20)),
-            Err(error) if error.class() == ErrorClass::Damaged => {
-                return Err(RoundError::Violation(format!("a node found the log broken: {error}")));
-            }
+            Err(error) if error.class() == ErrorClass::Damaged => return Err(broken_log(error)),
             done => return Ok(done?),
         }
     }

@@ -172,6 +172,11 @@ impl<'a> Round<'a> {
     }
 }
 
+/// For a node that finds damage in a shared log which nothing has harmed.
+pub(super) fn broken_log(error: Error) -> RoundError {
+    RoundError::Violation(format!("a node found the log broken: {error}"))
+}
+
 /// For `map_err`, where nothing but the store itself can be at fault.
 pub(super) fn unexpected_failure(error: Error) -> RoundError {
     RoundError::Violation(format!("the store failed with nothing wrong around it: {error}"))

@@ -22,9 +22,9 @@ use std::time::Duration;
 use super::archive::restore_some_with;
 use super::client::Clients;
 use super::history::{Event, StoreDump};
-use super::round::{Round, RoundError, RoundResult, unexpected_failure};
+use super::round::{Round, RoundResult, broken_log, unexpected_failure};
 use super::workload::WorkloadMix;
-use crate::Options;
+use crate::{ErrorClass, Options};
 use cluster::{ARCHIVE, Cluster, DIR};
 use world::Actor;
 
@@ -75,11 +75,15 @@ pub(super) fn round(round: &mut Round) -> RoundResult {
 
     round.judge()?;
     if let Some(error) = cluster.violation.lock().take() {
-        return Err(RoundError::Violation(format!("a node found the log broken: {error}")));
+        return Err(broken_log(error));
     }
     // Every node is lost, and a new one has to serve all that was acknowledged.
     let options = cluster.healthy_process(&cluster.new_machine());
-    round.history.push(Event::Found(dump(&options).map_err(unexpected_failure)?));
+    let found = dump(&options).map_err(|error| match error.class() {
+        ErrorClass::Damaged => broken_log(error),
+        _ => unexpected_failure(error),
+    })?;
+    round.history.push(Event::Found(found));
     if is_archived {
         let place = || (cluster.restorer(), PathBuf::from(DIR));
         restore_some_with(round, Path::new(ARCHIVE), place, |_| Ok(()))?;
