@@ -20,6 +20,13 @@ fn written() -> (Nodes, String) {
     (nodes, token)
 }
 
+/// Backs up the directory `a`, restores that, and reads the key that `written` writes.
+fn value_in_a_backup(nodes: &Nodes) -> String {
+    nodes.run("backup saved --store a").ok();
+    nodes.run("restore saved --store restored").ok();
+    nodes.run("get billing k --store restored").ok()
+}
+
 fn flip_a_bit(file: &Path) {
     let mut bytes = fs::read(file).unwrap();
     let middle = bytes.len() / 2;
@@ -78,9 +85,7 @@ fn a_node_that_is_ahead_of_its_log_keeps_its_directory_and_can_be_backed_up() {
     assert_says(&nodes.serve("a", "").fails(6), "AHEAD-OF-THE-LOG");
 
     nodes.run("verify --store a").ok();
-    nodes.run("backup saved --store a").ok();
-    nodes.run("restore saved --store restored").ok();
-    assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
+    assert_eq!(value_in_a_backup(&nodes), "last");
 }
 
 #[test]
@@ -144,9 +149,7 @@ fn a_primary_whose_log_is_deleted_acknowledges_nothing_and_stops() {
         nodes.shell.script(harm).ok();
         assert_ne!(nodes.ask("take-over billing --holder b --patience 1s").ends().status, Some(0));
         assert_eq!(nodes.await_end("a"), Some(6), "{harm}");
-        nodes.run("backup saved --store a").ok();
-        nodes.run("restore saved --store restored").ok();
-        assert_eq!(nodes.run("get billing k --store restored").ok(), "3");
+        assert_eq!(value_in_a_backup(&nodes), "3");
     }
 }
 
@@ -170,9 +173,7 @@ fn a_primary_that_finds_an_older_copy_keeps_a_node_that_saw_less_from_leading_it
     assert!(nodes.shell.path("a/AHEAD-OF-THE-LOG").exists());
     let failure = nodes.serve("b", "--failover-after 100ms").refused(6, "rolled_back");
     assert_says(failure["message"].as_str().unwrap(), "its primary had reached");
-    nodes.run("backup saved --store a").ok();
-    nodes.run("restore saved --store restored").ok();
-    assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
+    assert_eq!(value_in_a_backup(&nodes), "last");
 }
 
 #[test]
@@ -192,9 +193,7 @@ fn no_node_leads_a_log_that_goes_on_after_entries_that_it_has_lost() {
     assert_says(failure["message"].as_str().unwrap(), "which this node has replayed");
     assert_eq!(nodes.files("entries"), entries);
     assert!(nodes.shell.path("a/AHEAD-OF-THE-LOG").exists());
-    nodes.run("backup saved --store a").ok();
-    nodes.run("restore saved --store restored").ok();
-    assert_eq!(nodes.run("get billing k --store restored").ok(), "last");
+    assert_eq!(value_in_a_backup(&nodes), "last");
 }
 
 /// The nodes `a` and `b` have seen a takeover and were killed, and the log is from before that.
