@@ -60,6 +60,7 @@ impl Writer {
     /// `position` is that of the frame's last commit. After an error the frame may be in the log.
     pub(crate) async fn append(&mut self, frame: &[u8], position: Position) -> Result<()> {
         let previous = self.tail;
+        // Looking first keeps a stray entry out of a directory that is not the log.
         self.notice_a_swap(previous).await?;
         if !self.try_append(previous.term, frame, position, None).await? {
             return Err(replaced());
